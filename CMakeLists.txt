@@ -9,6 +9,7 @@ option(EMBAG_WERROR "Treat warnings as errors" OFF)
 include(cmake/compiler.cmake)
 include(cmake/cuda.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/precompiled_headers.cmake)
 include(cmake/library.cmake)
 
 add_subdirectory(kernels)

@@ -14,11 +14,13 @@ target_link_libraries(embag_main
   PUBLIC absl::synchronization CLI11::CLI11 embag::base embag::gpu embag::rpc protobuf::libprotobuf spdlog::spdlog)
 set_target_properties(embag_main PROPERTIES UNITY_BUILD ON)
 # This code runs once, and optimising it for speed would double its build.
-target_compile_options(embag_main PRIVATE -Os)
+target_compile_options(embag_main PRIVATE -Og)
+embag_use_headers(embag_main standard)
 
 function(embag_server_program name open_device_source)
   add_executable(${name} ${open_device_source})
   target_link_libraries(${name} PRIVATE embag_main)
+  embag_use_headers(${name} standard)
   # The services are found by name among the linked descriptors, so no symbol would pull them in.
   set_target_properties(${name} PROPERTIES LINK_LIBRARY_OVERRIDE_embag_proto WHOLE_ARCHIVE)
 endfunction()

@@ -3,6 +3,9 @@ find_package(GTest CONFIG REQUIRED)
 set(EMBAG_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
     "Outside conformance cases and public files; the tests that need them skip without it")
 
+embag_precompile(test HEADERS gmock/gmock.h nlohmann/json.hpp
+  LIBRARIES GTest::gmock nlohmann_json::nlohmann_json)
+
 # embag_test(name SOURCES ... LIBRARIES ...) builds bin/<name>_test and registers it with CTest.
 function(embag_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
@@ -12,6 +15,7 @@ function(embag_test name)
   target_link_libraries(${name}_test PRIVATE ${arg_LIBRARIES} GTest::gmock_main)
   target_compile_definitions(${name}_test PRIVATE EMBAG_SHARED_DIR="${EMBAG_SHARED_DIR}")
   target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Og>)
+  embag_use_headers(${name}_test test)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
 endfunction()
 

@@ -1,4 +1,4 @@
-embag_library(client UNITY
+embag_library(client UNITY GRPC
   SOURCES
     client.cc
     tensor.cc

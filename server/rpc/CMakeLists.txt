@@ -1,4 +1,4 @@
-embag_library(rpc UNITY
+embag_library(rpc UNITY GRPC
   SOURCES
     embedding_service.cc
     event_loop.cc

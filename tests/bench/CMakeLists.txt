@@ -6,6 +6,7 @@ function(embag_bench_library name)
   add_library(${name}_bench MODULE EXCLUDE_FROM_ALL ${name}_bench.cc)
   set_target_properties(${name}_bench PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
   target_link_libraries(${name}_bench PRIVATE ${ARGN})
+  embag_use_headers(${name}_bench standard)
   add_dependencies(benchmarks ${name}_bench)
 endfunction()
 
