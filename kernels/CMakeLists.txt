@@ -1,5 +1,6 @@
 embag_library(kernels UNITY
   SOURCES
+    context.cc
     gather_checks.cc
     gather_reduce_checks.cc
     row_layout.cc

@@ -31,7 +31,7 @@ absl::Status CheckReduceOutput(const ReduceOutput& output, DataType input, const
 }
 
 absl::Status Run(const absl::StatusOr<reduce::Call>& call, const Context& context) {
-  if (call.ok()) reduce::RunOnCpu(*call, context.threads);
+  if (call.ok()) reduce::RunOnCpu(*call, context);
   return call.status();
 }
 

@@ -154,7 +154,7 @@ bool CopySlices(const SliceCopy& copy, const CursorAt& cursor_at, const Context&
       copy.output_slices,
       SaturatingAdd(copy.slice_bytes, std::max(copy.slice_bytes, kCacheLineBytes)));
   std::atomic<bool> located = true;
-  ForEachRange(context.threads, copy.output_slices * units_per_slice, touched_bytes,
+  ForEachRange(context, copy.output_slices * units_per_slice, touched_bytes,
                [&](int64_t begin, int64_t end) {
                  if (located && !copy_range(copy, cursor_at(begin / units_per_slice), begin, end)) {
                    located = false;

@@ -191,16 +191,16 @@ void FoldBags(std::span<const PoolTask> tasks,
       if (HasOutput(task)) walk.FoldTask(task, plan_for(task));
     }
   };
-  if (context.threads == nullptr) return fold(tasks);
   int64_t bytes = 0;
   for (const PoolTask& task : tasks) bytes = SaturatingAdd(bytes, BytesOf(task));
-  if (PartsFor(context.threads, bytes) == 1) return fold(tasks);
+  const bool is_checked = context.is_abandoned && bytes >= Context::kBytesBetweenChecks;
+  if (PartsFor(context.threads, bytes) == 1 && !is_checked) return fold(tasks);
 
   std::vector<int64_t> task_starts = {0};
   for (const PoolTask& task : tasks.first(tasks.size() - 1)) {
     task_starts.push_back(SaturatingAdd(task_starts.back(), BytesOf(task)));
   }
-  ForEachRange(context.threads, bytes, bytes,
+  ForEachRange(context, bytes, bytes,
                [&](int64_t begin, int64_t end) { fold(Slice(tasks, task_starts, begin, end)); });
 }
 

@@ -95,7 +95,7 @@ absl::Status Gather(D d, const GatherGeometry& geometry, const LoadInput& load_i
   const int64_t count = geometry.output_slices() * geometry.inner;
   FirstBadIndex first = count == 0 ? FindBadIndex(geometry, load_index) : FirstBadIndex{};
   std::mutex mutex;  // Guards `first`.
-  ForEachRange(context.threads, count, SaturatingMultiply(count, 2 * sizeof(hn::TFromD<D>)),
+  ForEachRange(context, count, SaturatingMultiply(count, 2 * sizeof(hn::TFromD<D>)),
                [&](int64_t begin, int64_t end) {
                  const FirstBadIndex bad = gather_internal::GatherRange(
                      d, geometry, begin, end, load_input, load_index, store_output, prefetch);

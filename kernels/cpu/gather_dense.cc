@@ -73,7 +73,7 @@ absl::Status GatherDense(const GatherGeometry& geometry, const TensorView& data,
   const auto pick_from_rows = kByLogOfSize[std::countr_zero<uint64_t>(slice_bytes)];
   const int64_t row_bytes = geometry.axis_size * slice_bytes;
   const int64_t out_row_bytes = geometry.index_count * slice_bytes;
-  ForEachRange(context.threads, geometry.outer,
+  ForEachRange(context, geometry.outer,
                SaturatingMultiply(geometry.outer, row_bytes + out_row_bytes),
                [&](int64_t begin, int64_t end) {
                  pick_from_rows(static_cast<const std::byte*>(data.data) + begin * row_bytes,

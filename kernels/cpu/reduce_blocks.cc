@@ -242,8 +242,8 @@ class Worker {
   double bytes_per_pass_ = 0;
 };
 
-void ReduceWholeTiles(const Job& job, const Plan& plan, ThreadPool* threads, int64_t bytes) {
-  ForEachRange(threads, plan.tiles, bytes, [&](int64_t begin, int64_t end) {
+void ReduceWholeTiles(const Job& job, const Plan& plan, const Context& context, int64_t bytes) {
+  ForEachRange(context, plan.tiles, bytes, [&](int64_t begin, int64_t end) {
     Worker worker(job, plan);
     Tile tile = plan.TileAt(begin);
     for (int64_t i = begin; i < end; ++i, tile = plan.After(tile)) {
@@ -253,9 +253,9 @@ void ReduceWholeTiles(const Job& job, const Plan& plan, ThreadPool* threads, int
   });
 }
 
-void ReduceTilesInPieces(const Job& job, const Plan& plan, ThreadPool* threads, int64_t bytes) {
+void ReduceTilesInPieces(const Job& job, const Plan& plan, const Context& context, int64_t bytes) {
   const Totals pieces(job, plan, plan.tiles * plan.pieces);
-  ForEachRange(threads, plan.tiles * plan.pieces, bytes, [&](int64_t begin, int64_t end) {
+  ForEachRange(context, plan.tiles * plan.pieces, bytes, [&](int64_t begin, int64_t end) {
     Worker worker(job, plan);
     for (int64_t task = begin; task < end; ++task) {
       const Tile tile = plan.TileAt(task / plan.pieces);
@@ -279,12 +279,12 @@ void ReduceTilesInPieces(const Job& job, const Plan& plan, ThreadPool* threads, 
 
 }  // namespace
 
-void ReduceBlocks(const Job& job, ThreadPool* threads) {
+void ReduceBlocks(const Job& job, const Context& context) {
   if (job.geometry.results() == 0 || job.streams.empty()) return;
   const Plan plan(job.geometry, job.accumulator_bytes);
   const int64_t bytes =
       SaturatingMultiply(std::max(plan.values(), plan.results()), job.accumulator_bytes);
-  (plan.pieces == 1 ? ReduceWholeTiles : ReduceTilesInPieces)(job, plan, threads, bytes);
+  (plan.pieces == 1 ? ReduceWholeTiles : ReduceTilesInPieces)(job, plan, context, bytes);
 }
 
 }  // namespace embag::reduce

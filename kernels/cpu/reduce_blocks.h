@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <span>
 
-#include "embag/kernels/cpu/thread_pool.h"
+#include "embag/kernels/context.h"
 #include "embag/kernels/element/reduce_policy.h"
 
 namespace embag::reduce {
@@ -102,6 +102,6 @@ struct Job {
 
 // The order in which values are combined depends on the geometry and the accumulator's size alone.
 // For each stream, scratch memory is under 1 MiB, and under 256 KiB more for each thread.
-void ReduceBlocks(const Job& job, ThreadPool* threads);
+void ReduceBlocks(const Job& job, const Context& context);
 
 }  // namespace embag::reduce

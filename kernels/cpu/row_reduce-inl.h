@@ -119,7 +119,7 @@ absl::Status RowReduceWith(const Input& input, const Shape& shape, int64_t axis,
   const reduce::Stream streams[] = {{&source, &reducers}...};
   reduce::Job job{*reduce::GeometryOf(shape, axis), sizeof(T), streams};
   if constexpr (requires { input.memory(); }) job.memory = input.memory();
-  reduce::ReduceBlocks(job, context.threads);
+  reduce::ReduceBlocks(job, context);
   return absl::OkStatus();
 }
 

@@ -191,7 +191,7 @@ namespace embag {
 HWY_EXPORT(MakeReducer);
 HWY_EXPORT(MakeSource);
 
-void reduce::RunOnCpu(const Call& call, ThreadPool* threads) {
+void reduce::RunOnCpu(const Call& call, const Context& context) {
   if (call.geometry.results() == 0) return;
   const TableView& table = call.rows.table;
   const DataType widened = WidenedType(table.layout.dtype);
@@ -224,7 +224,7 @@ void reduce::RunOnCpu(const Call& call, ThreadPool* threads) {
   if (call.rows.picked.empty() && call.geometry.length > 0) {
     job.memory = {table.data, static_cast<size_t>(table.rows * table.layout.row_bytes())};
   }
-  ReduceBlocks(job, threads);
+  ReduceBlocks(job, context);
 
   for (const ReduceOutput& output : call.outputs) {
     const ReduceOutput* first = firsts[static_cast<size_t>(output.reduction)];
