@@ -2,7 +2,7 @@ find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto
 
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
 set(messages embag/v1/tensor embag/v1/lookup embag/v1/tensor_ops embag/v1/models)
-set(services embag/v1/embedding_service grpc/health/v1/health)
+set(services embag/v1/admin_service embag/v1/embedding_service grpc/health/v1/health)
 
 list(TRANSFORM services APPEND .grpc OUTPUT_VARIABLE stubs)
 set(stems ${messages} ${services} ${stubs})
@@ -24,6 +24,6 @@ add_custom_command(
   DEPENDS ${definitions}
   COMMENT "Generating the protobuf and gRPC sources")
 
-embag_library(proto SOURCES ${sources} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
+embag_library(proto GRPC SOURCES ${sources} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 target_include_directories(embag_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_dir}>)
 target_compile_options(embag_proto PRIVATE -w)

@@ -51,8 +51,9 @@ def stub(channel, service):
     def bind(method):
         described = descriptor_pb2.ServiceDescriptorProto()
         method.containing_service.CopyToProto(described)
-        streams = described.method[method.index].server_streaming
-        kind = channel.unary_stream if streams else channel.unary_unary
+        found = described.method[method.index]
+        sides = (found.client_streaming, found.server_streaming)
+        kind = getattr(channel, "_".join("stream" if streams else "unary" for streams in sides))
         return kind(
             f"/{service}/{method.name}",
             request_serializer=lambda request: request.SerializeToString(),
