@@ -13,9 +13,10 @@ target_compile_definitions(embag_main PRIVATE EMBAG_VERSION="${PROJECT_VERSION}"
 target_link_libraries(embag_main
   PUBLIC absl::synchronization CLI11::CLI11 embag::base embag::gpu embag::rpc protobuf::libprotobuf spdlog::spdlog)
 set_target_properties(embag_main PROPERTIES UNITY_BUILD ON)
-# This code runs once, and optimising it for speed would double its build.
 target_compile_options(embag_main PRIVATE -Og)
 embag_use_headers(embag_main standard)
+# It runs once, and optimising CLI11 would double its build.
+set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 function(embag_server_program name open_device_source)
   add_executable(${name} ${open_device_source})

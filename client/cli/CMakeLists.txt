@@ -20,5 +20,4 @@ add_executable(embag main.cc)
 target_link_libraries(embag PRIVATE embag::cli CLI11::CLI11)
 target_compile_definitions(embag PRIVATE EMBAG_VERSION="${PROJECT_VERSION}")
 # It only reads the command line, and optimising CLI11 would double its build.
-target_compile_options(embag PRIVATE -Og)
-embag_use_headers(embag standard)
+target_compile_options(embag PRIVATE -O0)
