@@ -1,9 +1,14 @@
 embag_library(client UNITY GRPC
   SOURCES
+    call_group.cc
     client.cc
+    lookup_stream.cc
     tensor.cc
     internal/completion_loop.cc
+    internal/connection.cc
+    internal/credentials.cc
     internal/decode.cc
     internal/encode.cc
+    internal/transport.cc
   PUBLIC embag::kernels absl::status absl::statusor absl::time
-  PRIVATE embag::proto absl::strings)
+  PRIVATE embag::proto absl::strings OpenSSL::SSL)

@@ -9,29 +9,19 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
+#include "embag/client/call_group.h"
+#include "embag/client/lookup_stream.h"
+#include "embag/client/options.h"
 #include "embag/client/requests.h"
 #include "embag/client/results.h"
 
 namespace embag::client {
-
-struct ClientOptions {
-  absl::Duration timeout = absl::Seconds(10);  // Of a call that sets none. May be infinite.
-  int connections = 1;                         // To each server; calls take them in turn.
-  int callback_threads = 1;                    // Started when they are first needed.
-};
-
-struct CallOptions {
-  std::optional<absl::Duration> timeout;
-  // While no server can be reached, wait until the timeout instead of failing with UNAVAILABLE.
-  bool wait_for_ready = false;
-};
 
 template <class Result>
 using Callback = std::function<void(absl::StatusOr<Result>)>;
@@ -51,6 +41,10 @@ class Client {
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
 
+  // INVALID_ARGUMENT if the token or a TLS file was unfit when the client was made. Every call then
+  // fails with this.
+  const absl::Status& status() const;
+
   absl::StatusOr<LookupResult> Lookup(const LookupRequest& request,
                                       const CallOptions& options = {}) const;
   absl::StatusOr<GatherResult> Gather(const GatherRequest& request,
@@ -66,9 +60,17 @@ class Client {
   // Standard gRPC health. The empty name is the whole server; an unknown one is NOT_FOUND.
   absl::StatusOr<Health> CheckHealth(std::string_view service = {},
                                      const CallOptions& options = {}) const;
+  // Needs the admin token. After DEADLINE_EXCEEDED, CANCELLED or UNAVAILABLE the update may have
+  // been applied all the same; with `if_revision` a repeat cannot apply it twice.
+  absl::StatusOr<UpdateRowsResult> UpdateRows(const UpdateRowsRequest& request,
+                                              const CallOptions& options = {}) const;
 
-  // These return once the request is copied. `done` runs exactly once, on a callback thread. It
-  // may start further calls; while it blocks or works, it holds up other calls' callbacks.
+  // Connects at its first lookup. The timeout bounds each wait on the stream, not its life.
+  LookupStream OpenLookupStream(const CallOptions& options = {}) const;
+
+  // These return once the request is copied. `done` runs exactly once, on a callback thread or in
+  // the Wait of `options.group`. It may start further calls; while it blocks or works, it holds up
+  // other calls' callbacks.
   void LookupAsync(const LookupRequest& request, Callback<LookupResult> done,
                    const CallOptions& options = {}) const;
   void GatherAsync(const GatherRequest& request, Callback<GatherResult> done,
@@ -81,11 +83,11 @@ class Client {
                        const CallOptions& options = {}) const;
   void CheckHealthAsync(std::string_view service, Callback<Health> done,
                         const CallOptions& options = {}) const;
+  void UpdateRowsAsync(const UpdateRowsRequest& request, Callback<UpdateRowsResult> done,
+                       const CallOptions& options = {}) const;
 
  private:
-  class Transport;
-
-  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<internal::Transport> transport_;
 };
 
 }  // namespace embag::client

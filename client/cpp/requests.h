@@ -12,6 +12,7 @@
 #include "embag/kernels/pooling.h"
 #include "embag/kernels/reduction.h"
 #include "embag/kernels/shape.h"
+#include "embag/kernels/views.h"
 
 namespace embag::client {
 
@@ -79,6 +80,26 @@ struct SampleKeysRequest {
   uint64_t version = 0;
   std::string_view table;
   uint32_t count = 0;
+};
+
+// Changes to one table. Where a call names a row twice, the last one counts.
+struct RowUpdate {
+  std::string_view table;
+  std::span<const int64_t> ids;            // Row numbers, or the keys of a keyed table.
+  std::span<const std::string_view> keys;  // Text keys in place of ids.
+  // [ids, the table's other dimensions], in the table's type, or for a table of floats in any
+  // floating-point type. A quantised table also takes its packed rows, as uint8 [ids, row bytes].
+  std::optional<TensorView> rows;
+  bool erase =
+      false;  // In place of `rows`: forget these keys, or zero these rows of a dense table.
+  bool ids_are_hashed_keys = false;  // `ids` holds the XXH3-64 hashes of text keys.
+};
+
+struct UpdateRowsRequest {
+  std::string_view model;
+  uint64_t version = 0;  // A model in numbered folders needs it.
+  std::vector<RowUpdate> updates;
+  std::optional<uint64_t> if_revision;  // ABORTED unless the version stands at this revision.
 };
 
 }  // namespace embag::client

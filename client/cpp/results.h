@@ -31,6 +31,11 @@ struct ReduceRowsResult {
   std::vector<Tensor> outputs;  // One for each reduction.
 };
 
+struct UpdateRowsResult {
+  uint64_t version = 0;
+  uint64_t revision = 0;  // One more than before the call.
+};
+
 struct TableInfo {
   std::string name;
   Shape shape;                          // A quantised table shows its columns, not its bytes.
@@ -50,13 +55,34 @@ struct TableInfo {
   std::optional<IdMapping> id_mapping;
 };
 
+struct VersionInfo {
+  uint64_t version = 0;
+  uint64_t revision = 0;
+  std::string fingerprint;
+};
+
+// Something on disk that is not being served. The server keeps trying it.
+struct LoadFailure {
+  uint64_t version = 0;
+  uint64_t delta = 0;   // The delta file at which a loaded version is stuck, or 0 for the version.
+  std::string message;  // Names the file and the cause.
+};
+
+struct ShardInfo {
+  uint32_t index = 0;  // From 0.
+  uint32_t count = 0;
+};
+
 struct ModelInfo {
   std::string name;
   uint64_t version = 0;  // The current version, which the other fields describe.
   std::vector<uint64_t> loaded_versions;
   uint64_t revision = 0;
   std::string fingerprint;
-  std::vector<TableInfo> tables;  // In name order.
+  std::vector<TableInfo> tables;      // In name order.
+  std::vector<VersionInfo> versions;  // One for each of `loaded_versions`, lowest first.
+  std::vector<LoadFailure> failures;
+  std::optional<ShardInfo> shard;  // Absent unless the server holds only a share of the rows.
 };
 
 enum class Health : uint8_t { kServing, kNotServing };

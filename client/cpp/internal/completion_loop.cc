@@ -12,7 +12,11 @@ CompletionLoop::~CompletionLoop() {
 
 void CompletionLoop::Start() {
   const std::lock_guard lock(mutex_);
-  while (std::ssize(threads_) < thread_count_) threads_.emplace_back([this] { Drain(); });
+  while (std::ssize(threads_) < thread_count_) {
+    threads_.emplace_back([this] {
+      while (RunOne()) continue;
+    });
+  }
 }
 
 void* CompletionLoop::Expect(std::function<void()> handler) {
@@ -23,20 +27,21 @@ void* CompletionLoop::Expect(std::function<void()> handler) {
 }
 
 void CompletionLoop::AwaitIdle() {
+  while (thread_count_ == 0 && expected_ > 0) RunOne();
   std::unique_lock lock(mutex_);
   idle_.wait(lock, [this] { return expected_ == 0; });
 }
 
-void CompletionLoop::Drain() {
+bool CompletionLoop::RunOne() {
   void* tag = nullptr;
   bool ok = false;
-  while (queue_.Next(&tag, &ok)) {
-    std::unique_ptr<std::function<void()>> handler(static_cast<std::function<void()>*>(tag));
-    (*handler)();
-    handler.reset();
-    const std::lock_guard lock(mutex_);
-    if (--expected_ == 0) idle_.notify_all();
-  }
+  if (!queue_.Next(&tag, &ok)) return false;
+  std::unique_ptr<std::function<void()>> handler(static_cast<std::function<void()>*>(tag));
+  (*handler)();
+  handler.reset();
+  const std::lock_guard lock(mutex_);
+  if (--expected_ == 0) idle_.notify_all();
+  return true;
 }
 
 }  // namespace embag::client::internal

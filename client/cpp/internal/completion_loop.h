@@ -15,6 +15,7 @@ namespace embag::client::internal {
 // client threads of its own, so one client's slow callback never delays another's.
 class CompletionLoop {
  public:
+  // With no threads, handlers run in AwaitIdle, and the loop is for one thread at a time.
   explicit CompletionLoop(int threads) : thread_count_(threads) {}
 
   // The loop must be idle.
@@ -33,7 +34,8 @@ class CompletionLoop {
   void AwaitIdle();
 
  private:
-  void Drain();
+  // Runs the next handler, or returns false once the queue is shut down.
+  bool RunOne();
 
   const int thread_count_;
   grpc::CompletionQueue queue_;

@@ -77,6 +77,25 @@ absl::StatusOr<TableInfo> DecodeTable(const v1::TableInfo& wire) {
   return table;
 }
 
+absl::StatusOr<ModelInfo> DecodeModel(const v1::ModelInfo& wire) {
+  ModelInfo model{.name = wire.name(),
+                  .version = wire.version(),
+                  .loaded_versions = {wire.loaded_versions().begin(), wire.loaded_versions().end()},
+                  .revision = wire.revision(),
+                  .fingerprint = wire.fingerprint()};
+  for (const v1::TableInfo& table : wire.tables()) {
+    EMBAG_ASSIGN_OR_RETURN(model.tables.emplace_back(), DecodeTable(table));
+  }
+  for (const v1::VersionInfo& each : wire.versions()) {
+    model.versions.push_back({each.version(), each.revision(), each.fingerprint()});
+  }
+  for (const v1::LoadFailure& each : wire.failures()) {
+    model.failures.push_back({each.version(), each.delta(), each.message()});
+  }
+  if (wire.has_shard()) model.shard = {wire.shard().index(), wire.shard().count()};
+  return model;
+}
+
 }  // namespace
 
 absl::StatusOr<LookupResult> Decode(const v1::LookupRequest& request, v1::LookupResponse& reply) {
@@ -130,17 +149,14 @@ absl::StatusOr<std::vector<ModelInfo>> Decode(const v1::ListModelsRequest& /*req
                                               v1::ListModelsResponse& reply) {
   std::vector<ModelInfo> models;
   for (const v1::ModelInfo& wire : reply.models()) {
-    models.push_back(
-        {.name = wire.name(),
-         .version = wire.version(),
-         .loaded_versions = {wire.loaded_versions().begin(), wire.loaded_versions().end()},
-         .revision = wire.revision(),
-         .fingerprint = wire.fingerprint()});
-    for (const v1::TableInfo& table : wire.tables()) {
-      EMBAG_ASSIGN_OR_RETURN(models.back().tables.emplace_back(), DecodeTable(table));
-    }
+    EMBAG_ASSIGN_OR_RETURN(models.emplace_back(), DecodeModel(wire));
   }
   return models;
+}
+
+absl::StatusOr<UpdateRowsResult> Decode(const v1::UpdateRowsRequest& /*request*/,
+                                        v1::UpdateRowsResponse& reply) {
+  return UpdateRowsResult{.version = reply.version(), .revision = reply.revision()};
 }
 
 absl::StatusOr<Health> Decode(const HealthRequest& /*request*/, HealthResponse& reply) {

@@ -81,6 +81,28 @@ absl::Status CopyGather(const Request& request, Wire& wire) {
   return CopyName("table", request.table, wire.mutable_table());
 }
 
+absl::StatusOr<int64_t> BytesOfRows(const RowUpdate& update) {
+  if (!update.rows) return 0;
+  if (update.rows->encoding != Encoding::kPlain) {
+    return absl::InvalidArgumentError("give packed rows as a plain uint8 matrix, [ids, row bytes]");
+  }
+  return StoredBytes(*update.rows);
+}
+
+absl::Status CopyUpdate(const RowUpdate& update, v1::RowUpdate& wire) {
+  CopyIdsAndKeys(update, wire);
+  if (const std::optional<TensorView>& rows = update.rows) {
+    EMBAG_ASSIGN_OR_RETURN(const int64_t bytes, BytesOfRows(update));
+    v1::Tensor& tensor = *wire.mutable_rows();
+    tensor.set_dtype(static_cast<v1::DataType>(rows->dtype));
+    CopyArray(rows->shape, tensor.mutable_shape());
+    if (bytes > 0) tensor.mutable_data()->assign(static_cast<const char*>(rows->data), bytes);
+  }
+  wire.set_erase(update.erase);
+  wire.set_ids_are_hashed_keys(update.ids_are_hashed_keys);
+  return CopyName("table", update.table, wire.mutable_table());
+}
+
 }  // namespace
 
 absl::Status Encode(const LookupRequest& request, v1::LookupRequest& wire) {
@@ -125,6 +147,21 @@ absl::Status Encode(const SampleKeysRequest& request, v1::SampleKeysRequest& wir
   EMBAG_RETURN_IF_ERROR(CopyModel(request, wire));
   wire.set_count(request.count);
   return CopyName("table", request.table, wire.mutable_table());
+}
+
+absl::Status Encode(const UpdateRowsRequest& request, v1::UpdateRowsRequest& wire) {
+  int64_t bytes = 0;
+  for (const RowUpdate& update : request.updates) {
+    EMBAG_ASSIGN_OR_RETURN(const int64_t row_bytes, BytesOfRows(update));
+    bytes = SaturatingAdd(bytes, row_bytes);
+    bytes = SaturatingAdd(bytes, update.ids.size_bytes() + KeyBytes(update.keys));
+  }
+  EMBAG_RETURN_IF_ERROR(CheckArrayBytes(bytes));
+  for (const RowUpdate& update : request.updates) {
+    EMBAG_RETURN_IF_ERROR(CopyUpdate(update, *wire.add_updates()));
+  }
+  if (request.if_revision) wire.set_if_revision(*request.if_revision);
+  return CopyModel(request, wire);
 }
 
 absl::Status Encode(std::monostate /*request*/, v1::ListModelsRequest& /*wire*/) {

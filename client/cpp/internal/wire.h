@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "embag/client/requests.h"
 #include "embag/client/results.h"
+#include "embag/v1/admin_service.pb.h"
 #include "embag/v1/lookup.pb.h"
 #include "embag/v1/models.pb.h"
 #include "embag/v1/tensor_ops.pb.h"
@@ -19,12 +20,14 @@ using HealthRequest = grpc::health::v1::HealthCheckRequest;
 using HealthResponse = grpc::health::v1::HealthCheckResponse;
 
 // Each fills an empty message. They refuse only what protobuf cannot carry: a name that is not
-// UTF-8 (INVALID_ARGUMENT), and arrays over 2 GiB (RESOURCE_EXHAUSTED). The server judges the rest.
+// UTF-8 or rows that are no plain array (INVALID_ARGUMENT), and arrays over 2 GiB
+// (RESOURCE_EXHAUSTED). The server judges the rest.
 absl::Status Encode(const LookupRequest& request, v1::LookupRequest& wire);
 absl::Status Encode(const GatherRequest& request, v1::GatherRequest& wire);
 absl::Status Encode(const GatherNDRequest& request, v1::GatherNDRequest& wire);
 absl::Status Encode(const ReduceRowsRequest& request, v1::ReduceRowsRequest& wire);
 absl::Status Encode(const SampleKeysRequest& request, v1::SampleKeysRequest& wire);
+absl::Status Encode(const UpdateRowsRequest& request, v1::UpdateRowsRequest& wire);
 absl::Status Encode(std::monostate request, v1::ListModelsRequest& wire);
 absl::Status Encode(std::string_view service, HealthRequest& wire);
 
@@ -39,6 +42,8 @@ absl::StatusOr<std::vector<int64_t>> Decode(const v1::SampleKeysRequest& request
                                             v1::SampleKeysResponse& reply);
 absl::StatusOr<std::vector<ModelInfo>> Decode(const v1::ListModelsRequest& request,
                                               v1::ListModelsResponse& reply);
+absl::StatusOr<UpdateRowsResult> Decode(const v1::UpdateRowsRequest& request,
+                                        v1::UpdateRowsResponse& reply);
 absl::StatusOr<Health> Decode(const HealthRequest& request, HealthResponse& reply);
 
 }  // namespace embag::client::internal

@@ -1,0 +1,93 @@
+#include "embag/client/internal/credentials.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <system_error>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "embag/kernels/status_macros.h"
+#include "grpcpp/security/tls_certificate_provider.h"
+#include "grpcpp/security/tls_credentials_options.h"
+
+namespace embag::client::internal {
+namespace {
+
+// `load` gives the file to OpenSSL, and returns 1 if it holds what is `wanted`.
+template <class Load>
+absl::Status CheckPemFile(const char* role, const std::string& path, const char* wanted,
+                          Load load) {
+  if (path.empty()) return absl::OkStatus();
+  const auto unfit = [&](const auto&... cause) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the ", role, " file \"", absl::Utf8SafeCEscape(path), "\" ", cause...));
+  };
+  // gRPC reads it again and again, which a pipe would not bear.
+  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) {
+    return unfit("cannot be read: ", error ? error.message() : "not a regular file");
+  }
+  ERR_clear_error();
+  if (load(path.c_str()) == 1) return absl::OkStatus();
+  const auto error = ERR_peek_error();
+  ERR_clear_error();
+  if (ERR_GET_LIB(error) == ERR_LIB_SYS) {
+    return unfit("cannot be read: ", std::generic_category().message(ERR_GET_REASON(error)));
+  }
+  return unfit("does not hold ", wanted, " in PEM");
+}
+
+// gRPC would only log these faults, and then fail to connect without saying why.
+absl::Status CheckTlsFiles(const TlsOptions& tls) {
+  if (tls.cert_file.empty() != tls.key_file.empty()) {
+    return absl::InvalidArgumentError("mutual TLS needs both a certificate file and a key file");
+  }
+  const std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> owner(SSL_CTX_new(TLS_client_method()),
+                                                           SSL_CTX_free);
+  SSL_CTX* const ssl = owner.get();
+  if (ssl == nullptr) return absl::InternalError("OpenSSL cannot start; check its configuration");
+  // Otherwise an encrypted key has OpenSSL ask for the passphrase on the terminal.
+  SSL_CTX_set_default_passwd_cb(ssl, [](char*, int, int, void*) { return -1; });
+  EMBAG_RETURN_IF_ERROR(CheckPemFile("CA", tls.ca_file, "certificates", [&](const char* path) {
+    return SSL_CTX_load_verify_locations(ssl, path, nullptr);
+  }));
+  EMBAG_RETURN_IF_ERROR(CheckPemFile(
+      "certificate", tls.cert_file, "a usable certificate",
+      [&](const char* path) { return SSL_CTX_use_certificate_chain_file(ssl, path); }));
+  return CheckPemFile(
+      "key", tls.key_file, "the certificate's key, unencrypted and", [&](const char* path) {
+        const bool loaded = SSL_CTX_use_PrivateKey_file(ssl, path, SSL_FILETYPE_PEM) == 1;
+        return loaded ? SSL_CTX_check_private_key(ssl) : 0;
+      });
+}
+
+}  // namespace
+
+absl::Status CheckHeaderText(const char* what, std::string_view text) {
+  const auto bad = std::ranges::find_if_not(text, absl::ascii_isprint);
+  if (bad == text.end()) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the ", what, " must be printable ASCII, but its byte ", bad - text.begin(), " is not"));
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> MakeCredentials(
+    const std::optional<TlsOptions>& tls) {
+  if (!tls) return grpc::InsecureChannelCredentials();
+  EMBAG_RETURN_IF_ERROR(CheckHeaderText("server name", tls->server_name));
+  EMBAG_RETURN_IF_ERROR(CheckTlsFiles(*tls));
+  grpc::experimental::TlsChannelCredentialsOptions options;
+  if (!tls->ca_file.empty() || !tls->cert_file.empty()) {
+    options.set_certificate_provider(
+        std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
+            tls->key_file, tls->cert_file, tls->ca_file, /*refresh_interval_sec=*/1));
+  }
+  if (!tls->ca_file.empty()) options.watch_root_certs();
+  if (!tls->cert_file.empty()) options.watch_identity_key_cert_pairs();
+  return grpc::experimental::TlsCredentials(options);
+}
+
+}  // namespace embag::client::internal

@@ -1,0 +1,142 @@
+#include "embag/client/internal/transport.h"
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "embag/client/call_group.h"
+#include "embag/client/internal/credentials.h"
+#include "embag/kernels/status_macros.h"
+#include "grpcpp/alarm.h"
+#include "grpcpp/support/proto_buffer_reader.h"
+
+namespace embag::client::internal {
+
+absl::StatusOr<grpc::ByteBuffer> Serialize(const Message& message) {
+  const size_t size = message.ByteSizeLong();
+  if (size > INT_MAX) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the request takes ", size, " bytes, but may take at most ", INT_MAX, "; split the call"));
+  }
+  const grpc::Slice slice(size);
+  message.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(slice.begin()));
+  return grpc::ByteBuffer(&slice, 1);
+}
+
+absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
+  bool parsed = false;
+  if (bytes.Valid()) {
+    grpc::ProtoBufferReader reader(&bytes);
+    parsed = message.ParseFromZeroCopyStream(&reader);
+  }
+  bytes.Clear();
+  if (parsed) return absl::OkStatus();
+  return absl::InternalError(
+      absl::StrCat("cannot read the server's reply: it is no ", message.GetTypeName()));
+}
+
+struct Transport::UnaryCall : Call {
+  std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;  // Lives in the call's arena.
+  grpc::ByteBuffer reply;
+};
+
+Transport::Transport(const std::string& address, const ClientOptions& options)
+    : timeout_(options.timeout),
+      token_(options.token),
+      completions_(std::max(options.callback_threads, 1)),
+      status_(CheckHeaderText("token", token_)) {
+  const auto credentials = MakeCredentials(options.tls);
+  status_.Update(credentials.status());
+  if (!status_.ok()) return;
+  for (int i = 0; i < std::max(options.connections, 1); ++i) {
+    connections_.emplace_back(address, *credentials, options.tls ? options.tls->server_name : "");
+  }
+}
+
+absl::Status Transport::Run(const std::string& method, const Message& request, Message& reply,
+                            const CallOptions& options) {
+  grpc::CompletionQueue queue;
+  UnaryCall call;
+  EMBAG_RETURN_IF_ERROR(Begin(method, request, options, queue, call));
+  void* tag = &call;
+  bool ok = false;
+  call.reader->Finish(&call.reply, &call.status, tag);
+  queue.Next(&tag, &ok);
+  return End(call, reply);
+}
+
+void Transport::Start(const std::string& method, const Message& request, Message& reply, Done done,
+                      const CallOptions& options) {
+  CompletionLoop& loop = LoopFor(options);
+  const auto call = std::make_shared<UnaryCall>();
+  if (absl::Status status = Begin(method, request, options, *loop.queue(), *call); !status.ok()) {
+    return Fail(std::move(status), std::move(done), options);
+  }
+  call->reader->Finish(
+      &call->reply, &call->status,
+      loop.Expect([this, call, &reply, done = std::move(done)] { done(End(*call, reply)); }));
+}
+
+void Transport::Fail(absl::Status status, Done done, const CallOptions& options) {
+  CompletionLoop& loop = LoopFor(options);
+  const auto alarm = std::make_shared<grpc::Alarm>();
+  alarm->Set(
+      loop.queue(), std::chrono::system_clock::now(),
+      loop.Expect([alarm, status = std::move(status), done = std::move(done)] { done(status); }));
+}
+
+absl::Time Transport::Deadline(std::optional<absl::Duration> timeout) const {
+  return absl::Now() + std::max(timeout.value_or(timeout_), absl::ZeroDuration());
+}
+
+absl::Status Transport::Prepare(const CallOptions& options, Call& call) {
+  EMBAG_RETURN_IF_ERROR(status_);
+  if (options.token) EMBAG_RETURN_IF_ERROR(CheckHeaderText("token", *options.token));
+  if (options.stop.stop_requested()) return absl::CancelledError("CANCELLED");
+  // As plain metadata, since gRPC's call credentials refuse plaintext.
+  const std::string& token = options.token ? *options.token : token_;
+  if (!token.empty()) call.context.AddMetadata("authorization", "Bearer " + token);
+  call.context.set_wait_for_ready(options.wait_for_ready);
+  if (options.stop.stop_possible()) {
+    call.on_stop.emplace(options.stop, [&call] { call.context.TryCancel(); });
+  }
+  const size_t turn = calls_.fetch_add(1, std::memory_order_relaxed);
+  call.connection = &connections_[turn % connections_.size()];
+  call.channel = call.connection->Channel();
+  return absl::OkStatus();
+}
+
+absl::Status Transport::Conclude(const Call& call) {
+  const auto code = static_cast<absl::StatusCode>(call.status.error_code());
+  // gRPC reconnects only while a thread polls. Calls that fail at once do not, and its own
+  // fallback comes every 5 s.
+  if (code == absl::StatusCode::kUnavailable) completions_.Start();
+  if (code != absl::StatusCode::kOk) call.connection->NoteFailure();
+  return {code, call.status.error_message()};
+}
+
+absl::Status Transport::Begin(const std::string& method, const Message& request,
+                              const CallOptions& options, grpc::CompletionQueue& queue,
+                              UnaryCall& call) {
+  call.context.set_deadline(absl::ToChronoTime(Deadline(options.timeout)));
+  EMBAG_RETURN_IF_ERROR(Prepare(options, call));
+  EMBAG_ASSIGN_OR_RETURN(const grpc::ByteBuffer bytes, Serialize(request));
+  call.reader =
+      grpc::GenericStub(call.channel).PrepareUnaryCall(&call.context, method, bytes, &queue);
+  call.reader->StartCall();
+  return absl::OkStatus();
+}
+
+absl::Status Transport::End(UnaryCall& call, Message& reply) {
+  EMBAG_RETURN_IF_ERROR(Conclude(call));
+  return Parse(call.reply, reply);
+}
+
+CompletionLoop& Transport::LoopFor(const CallOptions& options) {
+  return options.group != nullptr ? *options.group->loop_ : completions_;
+}
+
+}  // namespace embag::client::internal

@@ -1,0 +1,87 @@
+// Calls any method by its name, such as "/embag.v1.EmbeddingService/Lookup", with no generated
+// stub.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "embag/client/internal/completion_loop.h"
+#include "embag/client/internal/connection.h"
+#include "embag/client/options.h"
+#include "google/protobuf/message_lite.h"
+#include "grpcpp/client_context.h"
+#include "grpcpp/generic/generic_stub.h"
+
+namespace embag::client::internal {
+
+using Message = google::protobuf::MessageLite;
+
+// RESOURCE_EXHAUSTED past protobuf's 2 GiB.
+absl::StatusOr<grpc::ByteBuffer> Serialize(const Message& message);
+
+// Empties `bytes`. INTERNAL if they are no such message.
+absl::Status Parse(grpc::ByteBuffer& bytes, Message& message);
+
+// What gRPC reads and writes during one call, unary or streaming.
+struct Call {
+  Connection* connection = nullptr;
+  std::shared_ptr<grpc::Channel> channel;
+  grpc::ClientContext context;
+  std::optional<std::stop_callback<std::function<void()>>> on_stop;  // Uses `context`.
+  grpc::Status status;
+};
+
+// Thread-safe. Options, callbacks and errors are as Client describes them.
+class Transport {
+ public:
+  using Done = std::function<void(absl::Status)>;
+
+  Transport(const std::string& address, const ClientOptions& options);
+  ~Transport() { AwaitCallbacks(); }
+
+  const absl::Status& status() const { return status_; }
+
+  // Makes a unary call on this thread.
+  absl::Status Run(const std::string& method, const Message& request, Message& reply,
+                   const CallOptions& options);
+
+  // Starts one. `request` is copied; `reply` must last until `done` runs.
+  void Start(const std::string& method, const Message& request, Message& reply, Done done,
+             const CallOptions& options);
+
+  // Gives `status` to `done` where a call with these options would.
+  void Fail(absl::Status status, Done done, const CallOptions& options);
+
+  // Waits for the callbacks of the calls that are in no group.
+  void AwaitCallbacks() { completions_.AwaitIdle(); }
+
+  // The steps that a stream shares with a unary call. Prepare sets all but the deadline.
+  absl::Time Deadline(std::optional<absl::Duration> timeout) const;
+  absl::Status Prepare(const CallOptions& options, Call& call);
+  absl::Status Conclude(const Call& call);
+
+ private:
+  struct UnaryCall;
+
+  absl::Status Begin(const std::string& method, const Message& request, const CallOptions& options,
+                     grpc::CompletionQueue& queue, UnaryCall& call);
+  absl::Status End(UnaryCall& call, Message& reply);
+  CompletionLoop& LoopFor(const CallOptions& options);
+
+  const absl::Duration timeout_;
+  const std::string token_;
+  CompletionLoop completions_;  // Also keeps gRPC initialised for the members below.
+  absl::Status status_;
+  std::deque<Connection> connections_;  // Empty unless `status_` is OK.
+  std::atomic<size_t> calls_ = 0;
+};
+
+}  // namespace embag::client::internal

@@ -1,0 +1,40 @@
+// How a Client reaches its servers, and how it makes one call.
+#pragma once
+
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "absl/time/time.h"
+
+namespace embag::client {
+
+class CallGroup;
+
+// The files are PEM. They are read again every second, and new connections use what they then hold.
+struct TlsOptions {
+  std::string ca_file;    // The authorities to trust. Empty: the system's.
+  std::string cert_file;  // For mutual TLS, the client's certificate chain
+  std::string key_file;   // and its key, which must not be encrypted.
+  // The name that the server's certificate must bear. Empty: the host in the address.
+  std::string server_name;
+};
+
+struct ClientOptions {
+  absl::Duration timeout = absl::Seconds(10);  // Of a call that sets none. May be infinite.
+  int connections = 1;                         // To each server; calls take them in turn.
+  int callback_threads = 1;                    // Started when they are first needed.
+  std::optional<TlsOptions> tls;               // Absent: plaintext.
+  std::string token;  // Printable ASCII. Unless empty it goes with every call, also in plaintext.
+};
+
+struct CallOptions {
+  std::optional<absl::Duration> timeout;
+  // While no server can be reached, wait until the timeout instead of failing with UNAVAILABLE.
+  bool wait_for_ready = false;
+  std::optional<std::string> token;  // In place of the client's. Empty: none is sent.
+  std::stop_token stop;              // Ends the call with CANCELLED, unless it has ended already.
+  CallGroup* group = nullptr;        // Of an asynchronous call: where its callback runs.
+};
+
+}  // namespace embag::client
