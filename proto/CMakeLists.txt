@@ -1,16 +1,15 @@
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 
 set(generated_dir ${PROJECT_BINARY_DIR}/generated)
-set(messages embag/v1/tensor embag/v1/lookup embag/v1/tensor_ops embag/v1/models)
-set(services embag/v1/admin_service embag/v1/embedding_service grpc/health/v1/health)
+# No gRPC stubs: they are slow to compile, and both the server and the client name methods by text.
+set(protos
+  embag/v1/tensor embag/v1/lookup embag/v1/tensor_ops embag/v1/models
+  embag/v1/admin_service embag/v1/embedding_service grpc/health/v1/health)
 
-list(TRANSFORM services APPEND .grpc OUTPUT_VARIABLE stubs)
-set(stems ${messages} ${services} ${stubs})
-list(TRANSFORM stems PREPEND ${generated_dir}/)
+list(TRANSFORM protos PREPEND ${generated_dir}/ OUTPUT_VARIABLE stems)
 list(TRANSFORM stems APPEND .pb.cc OUTPUT_VARIABLE sources)
 list(TRANSFORM stems APPEND .pb.h OUTPUT_VARIABLE headers)
-list(TRANSFORM messages APPEND .proto)
-list(TRANSFORM services APPEND .proto)
+list(TRANSFORM protos APPEND .proto)
 file(GLOB definitions CONFIGURE_DEPENDS embag/v1/*.proto)
 
 set(protoc protobuf::protoc -I${CMAKE_CURRENT_SOURCE_DIR} -I${GRPC_PROTO_DIR})
@@ -18,11 +17,9 @@ file(MAKE_DIRECTORY ${generated_dir})
 add_custom_command(
   OUTPUT ${sources} ${headers} ${generated_dir}/embag.protoset
   COMMAND ${protoc} --cpp_out=${generated_dir}
-          --descriptor_set_out=${generated_dir}/embag.protoset ${messages} ${services}
-  COMMAND ${protoc} --grpc_out=${generated_dir}
-          --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin> ${services}
+          --descriptor_set_out=${generated_dir}/embag.protoset ${protos}
   DEPENDS ${definitions}
-  COMMENT "Generating the protobuf and gRPC sources")
+  COMMENT "Generating the protobuf sources")
 
 embag_library(proto GRPC SOURCES ${sources} PUBLIC gRPC::grpc++ protobuf::libprotobuf)
 target_include_directories(embag_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_dir}>)
