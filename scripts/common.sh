@@ -32,6 +32,14 @@ install_python_packages() {
   .venv/bin/uv pip install --quiet --native-tls --python .venv/bin/python "${@/#/--requirement=}"
 }
 
+# install_own_environment FOLDER ARGUMENT... is for packages that conflict with those of .venv.
+# It makes an environment in FOLDER, and passes the arguments to `uv pip install`.
+install_own_environment() {
+  [[ -x .venv/bin/uv ]] || install_python_packages tests/requirements.txt
+  [[ -x $1/bin/python ]] || .venv/bin/uv venv --quiet --python .venv/bin/python "$1"
+  .venv/bin/uv pip install --quiet --native-tls --python "$1/bin/python" "${@:2}"
+}
+
 # Configures the build folder. Arguments go to CMake.
 configure() {
   cmake -S . -B "$EMBAG_BUILD_DIR" -G Ninja --log-level=WARNING "$@"

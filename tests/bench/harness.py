@@ -31,6 +31,10 @@ class Figure:
         return f"{self.median * scale:.{digits}f} ±{self.spread:.0%}"
 
 
+def fastest(figures):
+    return min(figures, key=lambda figure: figure.median)
+
+
 def load_kernels(name):
     """Opens the C wrapper that embag_bench_library(name) builds."""
     return ctypes.CDLL(str(BUILD_DIR / "bench" / f"lib{name}_bench.so"))
@@ -62,22 +66,33 @@ def race(contenders, rounds=7):
     return alternate({name: timed(function) for name, function in contenders.items()}, rounds)
 
 
-def print_setup(*peers):
-    """Prints the processor and the versions of these Python distributions."""
+def setup(*peers):
+    """The processor and the versions of these Python distributions."""
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
-    print(f"{models[0] if models else os.uname().machine}, {os.cpu_count()} CPUs; {versions}\n")
+    return f"{models[0] if models else os.uname().machine}, {os.cpu_count()} CPUs; {versions}"
+
+
+def print_setup(*peers):
+    print(setup(*peers), end="\n\n")
+
+
+def _table_lines(header, rows):
+    def line(cells):
+        return "| " + " | ".join(map(str, cells)) + " |"
+
+    yield line(header)
+    yield "|" + "---|" * len(header)
+    yield from map(line, rows)
+
+
+def table(header, rows):
+    return "\n".join(_table_lines(header, rows))
 
 
 def print_table(header, rows):
     """Prints each row as it comes, so `rows` may be a slow generator."""
-
-    def print_row(cells):
-        print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-    print_row(header)
-    print("|" + "---|" * len(header))
-    for row in rows:
-        print_row(row)
+    for line in _table_lines(header, rows):
+        print(line, flush=True)
     print()

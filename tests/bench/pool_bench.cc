@@ -1,16 +1,20 @@
-// The C entry points of pool_bench.py.
+// The C entry points of pool_native.py.
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
-#include "embag/kernels/cpu/fold.h"
+#include "embag/kernels/cpu/prefetch.h"
+#include "embag/kernels/cpu/thread_pool.h"
 #include "embag/kernels/pool.h"
 #include "hwy/targets.h"
 
 namespace embag {
 namespace {
 
-// One table's part of a call. Mirrors Feature in pool_bench.py.
+// One table's part of a call. pool_native.py fills these in.
 struct Feature {
   RowLayout layout() const {
     return {static_cast<DataType>(dtype), static_cast<Encoding>(encoding), width};
@@ -30,6 +34,7 @@ struct Feature {
 // Kept from call to call, as a server keeps its buffers.
 std::vector<RowAddress> addresses;
 std::vector<int64_t> offsets;
+std::map<int, ThreadPool> pools;  // By their number of threads.
 
 bool CheckAndResolve(std::span<const Feature> features) {
   int64_t ids = 0;
@@ -46,9 +51,33 @@ bool CheckAndResolve(std::span<const Feature> features) {
   return true;
 }
 
+// Reads a byte of each cache line of `addresses`, after a prefetch with this locality.
+template <int kLocality>
+void Touch(int64_t row_bytes, size_t rows_ahead) {
+  const auto for_each_line = [row_bytes](RowAddress row, auto visit) {
+    const auto start = reinterpret_cast<uintptr_t>(row);
+    uintptr_t line = start - start % cpu::kCacheLineBytes;
+    do {
+      visit(reinterpret_cast<const std::byte*>(line));
+      line += cpu::kCacheLineBytes;
+    } while (line < start + row_bytes);
+  };
+  const std::span rows(addresses);
+  for (size_t i = 0; i < rows.size() + rows_ahead; ++i) {
+    if (i < rows.size()) {
+      for_each_line(rows[i], [](const std::byte* line) { __builtin_prefetch(line, 0, kLocality); });
+    }
+    if (i >= rows_ahead) {
+      for_each_line(rows[i - rows_ahead], [](const volatile std::byte* line) {
+        [[maybe_unused]] const std::byte touched = *line;
+      });
+    }
+  }
+}
+
 }  // namespace
 
-extern "C" bool PoolFeatures(const Feature* first, int64_t count) {
+extern "C" bool PoolFeatures(const Feature* first, int count, int threads) {
   const std::span features(first, count);
   if (!CheckAndResolve(features)) return false;
   offsets.resize(count * (first->batch + 1));
@@ -64,21 +93,17 @@ extern "C" bool PoolFeatures(const Feature* first, int64_t count) {
                      .out = {feature.out, layout.dtype, layout.width * SizeOf(layout.dtype)}});
     rows += starts.back();
   }
-  Pool(tasks);
+  Pool(tasks, {.threads = &pools.try_emplace(threads, threads).first->second});
   return true;
 }
 
 // What memory allows: brings the same rows into cache, and neither computes nor writes a result.
-extern "C" bool TouchRows(const Feature* first, int64_t count) {
+// It prefetches into the cache of this level, 1 or 2.
+extern "C" bool TouchRows(const Feature* first, int count, int cache) {
   if (!CheckAndResolve(std::span(first, count))) return false;
-  constexpr size_t kRowsAhead = 16;
   const int64_t row_bytes = first->layout().row_bytes();
-  for (size_t i = 0; i < addresses.size(); ++i) {
-    if (i + kRowsAhead < addresses.size()) cpu::PrefetchRow(addresses[i + kRowsAhead], row_bytes);
-    const volatile std::byte* const row = addresses[i];
-    [[maybe_unused]] std::byte touched = row[row_bytes - 1];
-    for (int64_t at = 0; at < row_bytes; at += cpu::kCacheLineBytes) touched = row[at];
-  }
+  const size_t rows_ahead = std::clamp<int64_t>(8192 / row_bytes, 16, 64);
+  (cache == 1 ? Touch<3> : Touch<2>)(row_bytes, rows_ahead);
   return true;
 }
 
