@@ -1,23 +1,21 @@
-"""A real Prometheus that scrapes one server."""
+"""A real Prometheus that scrapes some servers."""
 
 import contextlib
 import json
-import socket
-import subprocess
 import urllib.parse
 import urllib.request
 
+from tests.support.processes import free_address, running
 from tests.support.server import wait_for
 
 
 @contextlib.contextmanager
-def prometheus(folder, target):
+def prometheus(folder, *targets):
     """Yields a function from a PromQL query to its results."""
-    job = {"job_name": "embag", "static_configs": [{"targets": [target]}]}
+    job = {"job_name": "embag", "static_configs": [{"targets": targets}]}
     config = folder / "prometheus.json"
     config.write_text(json.dumps({"global": {"scrape_interval": "200ms"}, "scrape_configs": [job]}))
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = free_address()
 
     def get(path):
         with urllib.request.urlopen(f"http://{address}{path}") as page:
@@ -32,11 +30,6 @@ def prometheus(folder, target):
         return json.loads(page)["data"]["result"]
 
     flags = [f"--config.file={config}", f"--storage.tsdb.path={folder / 'data'}"]
-    with subprocess.Popen(
-        ["prometheus", *flags, f"--web.listen-address={address}", "--log.level=error"]
-    ) as process:
-        try:
-            wait_for(is_ready)
-            yield query
-        finally:
-            process.terminate()
+    with running("prometheus", *flags, f"--web.listen-address={address}", "--log.level=error"):
+        wait_for(is_ready)
+        yield query
