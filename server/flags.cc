@@ -1,5 +1,8 @@
 #include "server/flags.h"
 
+#include <chrono>
+#include <optional>
+
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -14,14 +17,16 @@ namespace {
 // A protobuf message holds under 2 GiB, its framing included.
 constexpr int64_t kMaxMessageBytes = int64_t{2000} << 20;
 
-// A flag that is also read from EMBAG_<FLAG>.
+// Makes a flag also read EMBAG_<FLAG>.
+CLI::Option* FromEnvironment(CLI::Option* flag) {
+  const std::string name = absl::StrReplaceAll(flag->get_single_name(), {{"-", "_"}});
+  return flag->envname("EMBAG_" + absl::AsciiStrToUpper(name))
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+}
+
 template <class T>
 CLI::Option* AddFlag(CLI::App& app, const std::string& name, T& value, const std::string& help) {
-  const std::string variable = absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}}));
-  return app.add_option("--" + name, value, help)
-      ->envname("EMBAG_" + variable)
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast)
-      ->capture_default_str();
+  return FromEnvironment(app.add_option("--" + name, value, help))->capture_default_str();
 }
 
 // Unlike CLI::Range, this refuses NaN, and a leading zero, after which CLI11 would read octal.
@@ -55,7 +60,7 @@ void AddLimits(CLI::App& app, Flags& flags) {
                "The tensors of a reply");
   AddBytesFlag(app, "max-read-bytes", limits.max_read_bytes, int64_t{1} << 50,
                "The rows that one call reads");
-  AddBytesFlag(app, "max-header-bytes", flags.load.max_header_bytes, kMaxMessageBytes,
+  AddBytesFlag(app, "max-header-bytes", flags.keep.load.header.max_bytes, kMaxMessageBytes,
                "The header of a model file");
   const std::string group = app.get_option("--max-read-bytes")->get_group();
   AddFlag(app, "max-features", limits.max_features, "The features or reductions of one call")
@@ -88,6 +93,51 @@ void AddDeviceFlags(CLI::App& app, Flags& flags) {
               cuda::Slot::kMaxBytes, "Results that the GPU returns at once");
 }
 
+CLI::Option* AddSecondsFlag(CLI::App& app, const std::string& name,
+                            std::chrono::duration<double>& value, double least, double most,
+                            const std::string& help) {
+  const auto set = [&value](double seconds) { value = std::chrono::duration<double>(seconds); };
+  return FromEnvironment(app.add_option_function<double>("--" + name, set, help))
+      ->check(Between(least, most))
+      ->type_name("SECONDS")
+      ->default_str(fmt::format("{}", value.count()));
+}
+
+std::optional<Shard> ParseShard(const std::string& text) {
+  constexpr int kMaxShards = 4096;
+  const size_t slash = text.find('/');
+  Shard shard;
+  if (slash == std::string::npos || !absl::SimpleAtoi(text.substr(0, slash), &shard.index) ||
+      !absl::SimpleAtoi(text.substr(slash + 1), &shard.count) || shard.index < 0 ||
+      shard.index >= shard.count || shard.count > kMaxShards) {
+    return std::nullopt;
+  }
+  return shard;
+}
+
+void AddModelFlags(CLI::App& app, Flags& flags, std::string& shard) {
+  app.option_defaults()->group("Versions and updates");
+  KeepOptions& keep = flags.keep;
+  AddSecondsFlag(app, "poll-seconds", keep.poll_interval, 0.001, 86400,
+                 "Between looks for new versions and delta files");
+  AddFlag(app, "keep-versions", keep.keep_versions, "Versions that stay loaded; 2 on a shard")
+      ->check(Between(1, 1000));
+  FromEnvironment(app.add_flag("--allow-missing-tables", keep.allow_missing_tables,
+                               "Accept a new version that lacks a table of the current one"));
+  auto* state = AddFlag(app, "state-dir", flags.state_dir, "Where UpdateRows keeps its rows");
+  AddSecondsFlag(app, "keep-updates-seconds", keep.keep_updates, 0, 1e10,
+                 "How long the updates of a removed version stay there");
+  auto* fold = app.add_option("--fold-into", flags.fold_into,
+                              "Write the model with its updates to this new file, and exit");
+  AddFlag(app, "shard", shard, "Hold only share I of N of the rows, as I/N")
+      ->check([](const std::string& text) {
+        return ParseShard(text) ? "" : text + " is not I/N, with 0 <= I < N <= 4096";
+      })
+      ->excludes(state)
+      ->excludes(fold);
+  app.option_defaults()->group("Options");
+}
+
 }  // namespace
 
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
@@ -106,6 +156,8 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   AddDeviceFlags(app, flags);
   AddFlag(app, "drain-seconds", drain_seconds, "How long calls in flight may take after SIGTERM")
       ->check(Between(0, 86400));
+  std::string shard;
+  AddModelFlags(app, flags, shard);
   AddLimits(app, flags);
   try {
     app.parse(argc, argv);
@@ -116,7 +168,10 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
     return 2;
   }
   flags.rpc.drain_timeout = std::chrono::duration<double>(drain_seconds);
-  flags.load.max_rank = flags.limits.max_rank;
+  flags.keep.load.header.max_rank = flags.limits.max_rank;
+  flags.keep.load.shard = ParseShard(shard);
+  // A router needs a version that all shards hold, also while they swap at different moments.
+  if (flags.keep.load.shard && app.count("--keep-versions") == 0) flags.keep.keep_versions = 2;
   flags.gpu.index = GpuIndex(flags.device);
   flags.gpu.placement = flags.device == "auto" ? PlacementPolicy::kFill : PlacementPolicy::kAll;
   return flags;

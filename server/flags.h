@@ -8,7 +8,7 @@
 #include "server/engine/limits.h"
 #include "server/gpu/gpu.h"
 #include "server/rpc/rpc_server.h"
-#include "server/store/model_loader.h"
+#include "server/versions/keep_options.h"
 
 namespace embag {
 
@@ -19,7 +19,9 @@ struct Flags {
   std::string device = "auto";                    // `gpu` holds what it says, unless it is "cpu".
   GpuOptions gpu;
   Limits limits;
-  LoadOptions load;
+  KeepOptions keep;
+  std::string state_dir;
+  std::string fold_into;  // If set, the server writes this file instead of serving.
 };
 
 // Returns an exit status instead once it has printed the help, the version or a mistake.

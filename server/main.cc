@@ -1,5 +1,6 @@
 #include <chrono>
 #include <memory>
+#include <optional>
 
 #include "embag/kernels/status_macros.h"
 #include "server/base/annotate.h"
@@ -11,11 +12,12 @@
 #include "server/open_device.h"
 #include "server/process.h"
 #include "server/rpc/rpc_server.h"
-#include "server/store/model_loader.h"
+#include "server/store/state_folder.h"
 #include "server/telemetry/metrics.h"
 #include "server/telemetry/metrics_endpoint.h"
+#include "server/versions/fold.h"
+#include "server/versions/watcher.h"
 #include "spdlog/spdlog.h"
-#include "spdlog/stopwatch.h"
 
 namespace embag {
 namespace {
@@ -40,31 +42,30 @@ absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(const Flags& flags, const std::stop
   return nullptr;
 }
 
-void LogPlacement(const Model& model, const Gpu& gpu) {
-  int64_t tables = 0;
-  int64_t bytes = 0;
-  for (const Table& table : model.tables()) {
-    tables += table.gpu == nullptr ? 0 : 1;
-    bytes += table.gpu_bytes;
+// Opens the state folder, if there is one, into `state`.
+absl::StatusOr<KeepOptions> PrepareKeeping(const Flags& flags, const std::stop_token& stop,
+                                           std::unique_ptr<StateFolder>& state) {
+  if (!flags.state_dir.empty()) {
+    using enum StateFolder::Access;
+    auto opened = StateFolder::Open(flags.state_dir, flags.fold_into.empty() ? kWrite : kRead);
+    if (!opened.ok()) return Annotate("--state-dir", opened.status());
+    state = *std::move(opened);
   }
-  spdlog::info("model {} has {} tables on {}, {:.1f} MB, and {} on the cpu", Quote(model.name()),
-               tables, gpu.name(), bytes / 1e6, std::ssize(model.tables()) - tables);
+  KeepOptions keep = flags.keep;
+  keep.state = state.get();
+  keep.load.stop = stop;
+  keep.load.warn = [](const std::string& line) { spdlog::warn("{}", line); };
+  keep.inform = [](const std::string& line) { spdlog::info("{}", line); };
+  return keep;
 }
 
-absl::StatusOr<Catalog::Models> LoadModels(std::span<const ModelSource> sources,
-                                           const LoadOptions& options) {
-  Catalog::Models models;
-  for (const ModelSource& source : sources) {
-    const spdlog::stopwatch stopwatch;
-    EMBAG_ASSIGN_OR_RETURN(auto model, LoadModel(source, options));
-    int64_t bytes = 0;
-    for (const Table& table : model->tables()) bytes += table.resident_bytes;
-    spdlog::info("loaded model {} from {}: {} tables, {:.1f} MB, in {:.2f} s", Quote(source.name),
-                 Quote(source.path.string()), model->tables().size(), bytes / 1e6, stopwatch);
-    if (options.gpu != nullptr) LogPlacement(*model, *options.gpu);
-    models.push_back(std::move(model));
-  }
-  return models;
+absl::Status FoldModel(const Flags& flags, const std::stop_token& stop) {
+  EMBAG_ASSIGN_OR_RETURN(const auto sources, ParseModelSources(flags.models));
+  if (sources.size() != 1) return absl::InvalidArgumentError("--fold-into takes one PATH");
+  std::unique_ptr<StateFolder> state;
+  EMBAG_ASSIGN_OR_RETURN(KeepOptions keep, PrepareKeeping(flags, stop, state));
+  keep.keep_versions = 1;
+  return Fold(sources.front(), keep, flags.fold_into);
 }
 
 struct Parts {
@@ -72,7 +73,9 @@ struct Parts {
       : threads(flags.rpc.threads), engine(catalog, flags.limits, {.threads = &threads}) {}
 
   std::unique_ptr<Gpu> gpu;
+  std::unique_ptr<StateFolder> state;
   Catalog catalog;
+  std::optional<Watcher> watcher;
   ThreadPool threads;
   Engine engine;
   std::shared_ptr<Metrics> metrics;
@@ -99,17 +102,15 @@ absl::Status Listen(const Flags& flags, Parts& parts) {
 absl::Status Serve(const Flags& flags, const std::stop_source& stop, Parts& parts) {
   EMBAG_ASSIGN_OR_RETURN(const auto sources, ParseModelSources(flags.models));
   EMBAG_ASSIGN_OR_RETURN(parts.gpu, OpenGpu(flags, stop));
+  EMBAG_ASSIGN_OR_RETURN(KeepOptions keep, PrepareKeeping(flags, stop.get_token(), parts.state));
+  keep.load.gpu = parts.gpu.get();
   // Before loading, so that a port in use shows at once and probes get an answer.
   EMBAG_RETURN_IF_ERROR(Listen(flags, parts));
 
-  LoadOptions load = flags.load;
-  load.gpu = parts.gpu.get();
-  load.stop = stop.get_token();
-  load.warn = [](const std::string& line) { spdlog::warn("{}", line); };
-  absl::StatusOr<Catalog::Models> models = LoadModels(sources, load);
+  const absl::Status loaded = parts.watcher.emplace(keep, parts.catalog).Load(sources);
   if (stop.stop_requested()) return absl::OkStatus();
-  EMBAG_RETURN_IF_ERROR(models.status());
-  parts.catalog.Publish(*std::move(models));
+  EMBAG_RETURN_IF_ERROR(loaded);
+  parts.watcher->Watch();
   parts.rpc->SetServing();
   if (parts.exposer != nullptr) {
     spdlog::info("metrics at http://{}/metrics",
@@ -133,7 +134,8 @@ int main(int argc, char** argv) {
 
   const std::stop_source stop = embag::StopOnSignal();
   embag::Parts parts(flags);
-  absl::Status status = embag::Serve(flags, stop, parts);
+  absl::Status status = flags.fold_into.empty() ? embag::Serve(flags, stop, parts)
+                                                : embag::FoldModel(flags, stop.get_token());
   if (parts.rpc == nullptr || parts.rpc->Drain()) {
     parts.rpc.reset();
   } else {

@@ -31,6 +31,8 @@ void ConfigureProcess() {
   setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
   // A log reader that goes away must not take the server with it.
   std::signal(SIGPIPE, SIG_IGN);
+  // A limit on the size of files is to fail an update, as a full disk does.
+  std::signal(SIGXFSZ, SIG_IGN);
   spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
 }
 

@@ -1,4 +1,4 @@
 embag_library(base UNITY
-  SOURCES cgroups.cc listen_address.cc quote.cc usable_cpus.cc
-  PUBLIC absl::status absl::strings fmt::fmt
+  SOURCES cgroups.cc list_folder.cc listen_address.cc quote.cc staged_file.cc usable_cpus.cc
+  PUBLIC absl::status absl::statusor absl::strings fmt::fmt
   PRIVATE absl::cleanup)

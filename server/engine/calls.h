@@ -90,6 +90,7 @@ using AllocateOutputs = absl::FunctionRef<absl::Status(std::span<MutableTensorVi
 // What a reply holds besides its tensors.
 struct Answer {
   uint64_t version = 0;
+  uint64_t revision = 0;
   std::vector<uint32_t> missing;  // For each feature of a lookup.
 };
 

@@ -44,7 +44,10 @@ bool FindRows(const Table& table, std::span<const int64_t> ids, std::span<RowAdd
     }
   };
   if (table.keys) {
-    table.keys->FindEach(ids, point_at);
+    table.keys->FindEach(ids, [&](size_t i, int64_t row) {
+      if (row < row_count) return point_at(i, row);
+      rows[i] = table.AddressOf(row);
+    });
   } else if (const auto mapping = table.settings.id_mapping; mapping && row_count != 0) {
     for (size_t i = 0; i < ids.size(); ++i) point_at(i, MapId(*mapping, ids[i], row_count));
   } else {
@@ -58,7 +61,7 @@ std::string DescribeMissing(const Table& table, const RowIds& named, size_t posi
       named.keys.empty() ? fmt::format("ids[{}] is {}", position, named.ids[position])
                          : fmt::format("keys[{}] is {}", position, Quote(named.keys[position]));
   return table.keys
-             ? fmt::format("{}, which is not among the table's {} keys", what, table.rows->rows)
+             ? fmt::format("{}, which is not among the table's {} keys", what, table.keys->size())
              : fmt::format("{}, but the table has {} rows", what, table.rows->rows);
 }
 

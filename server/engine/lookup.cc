@@ -59,7 +59,7 @@ absl::StatusOr<Answer> Engine::Run(const LookupCall& call, AllocateOutputs alloc
   EMBAG_ASSIGN_OR_RETURN(const auto model, catalog_.Find(call.model.name, call.model.version));
   EMBAG_ASSIGN_OR_RETURN(LookupPlan plan, PlanLookup(call, *model, limits_));
 
-  Answer answer{.version = model->version()};
+  Answer answer{.version = model->version(), .revision = model->revision().number};
   answer.missing.reserve(plan.features.size());
   std::vector<PoolTask> tasks;
   tasks.reserve(plan.features.size());

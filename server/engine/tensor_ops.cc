@@ -60,6 +60,7 @@ absl::StatusOr<MutableTensorView> AllocateGathered(const Table& table, Shape sha
 // What a ReduceRows call reads: the whole table, or the rows that it picks.
 absl::StatusOr<TensorView> ReducedInput(const ReduceRowsCall& call, const Table& table) {
   TensorView input = table.tensor;
+  if (table.keys) input.shape[0] = table.keys->size();
   if (!call.rows) return input;
   EMBAG_RETURN_IF_ERROR(CheckKindOfIds(*call.rows, table));
   if (!table.rows) return absl::InvalidArgumentError("a scalar has no rows to pick");
@@ -127,6 +128,10 @@ absl::StatusOr<Answer> Engine::Run(const ReduceRowsCall& call, AllocateOutputs a
     std::optional<std::vector<RowAddress>> rows;
     if (call.rows) {
       EMBAG_ASSIGN_OR_RETURN(rows, FindAllRows(table, *call.rows));
+    } else if (!table.IsContiguous()) {
+      rows.emplace();
+      for (const Table::KeyedRow& keyed : table.ListKeys())
+        rows->push_back(table.AddressOf(keyed.row));
     }
     EMBAG_RETURN_IF_ERROR(allocate(tensors));
     std::vector<ReduceOutput> outputs;

@@ -1,4 +1,4 @@
-embag_library(formats
+embag_library(formats UNITY
   SOURCES
     checkpoint_index.cc
     column_major.cc
@@ -6,8 +6,7 @@ embag_library(formats
     json.cc
     npy.cc
     safetensors.cc
+    safetensors_writer.cc
     tensor_file.cc
   PUBLIC embag::kernels absl::flat_hash_map absl::function_ref
   PRIVATE embag::base absl::flat_hash_set nlohmann_json::nlohmann_json)
-# Each file would spend most of its build on the same headers.
-set_target_properties(embag_formats PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

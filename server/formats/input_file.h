@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -19,6 +21,12 @@ struct FileStamp {
   int64_t modified_nanoseconds = 0;
 
   bool operator==(const FileStamp&) const = default;
+
+  std::chrono::system_clock::time_point modified() const {
+    // The clock ends in 2262, and a file's time can be set to anything.
+    const std::chrono::seconds time(std::clamp<int64_t>(modified_seconds, 0, int64_t{1} << 33));
+    return std::chrono::system_clock::time_point(time);
+  }
 };
 
 // A regular file, open for reading. It is never mapped, so a file that shrinks is an error and not

@@ -88,9 +88,11 @@ absl::Status WalkJsonObject(std::string_view text,
   return walker.status();
 }
 
+std::string ToJsonString(std::string_view text) { return Json(text).dump(); }
+
 bool IsUtf8(std::string_view text) {
   try {
-    return !Json(text).dump().empty();
+    return !ToJsonString(text).empty();
   } catch (const Json::type_error&) {
     return false;
   }

@@ -38,4 +38,7 @@ absl::Status WalkJsonObject(std::string_view text,
 // Whether `text` can be a string in JSON, and so in protobuf and in a metric's label.
 bool IsUtf8(std::string_view text);
 
+// `text`, which is UTF-8, in quotes and escaped.
+std::string ToJsonString(std::string_view text);
+
 }  // namespace embag

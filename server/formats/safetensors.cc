@@ -21,14 +21,8 @@ constexpr int kLengthBytes = 8;
 constexpr std::string_view kMetadataKey = "__metadata__";
 
 std::optional<DataType> ParseDataType(std::string_view name) {
-  using enum DataType;
-  constexpr std::pair<std::string_view, DataType> kTypes[] = {
-      {"F32", kFloat32}, {"F16", kFloat16}, {"BF16", kBFloat16}, {"F64", kFloat64},
-      {"I8", kInt8},     {"I16", kInt16},   {"I32", kInt32},     {"I64", kInt64},
-      {"U8", kUint8},    {"U16", kUint16},  {"U32", kUint32},    {"U64", kUint64},
-      {"BOOL", kBool}};
-  for (const auto& [spelling, type] : kTypes) {
-    if (spelling == name) return type;
+  for (const DataType type : kAllDataTypes) {
+    if (name == SafetensorsName(type)) return type;
   }
   return std::nullopt;
 }

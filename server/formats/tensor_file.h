@@ -28,6 +28,7 @@ class TensorFile {
                                          const HeaderLimits& limits);
 
   const std::filesystem::path& path() const { return path_; }
+  const FileStamp& stamp() const { return stamp_; }
   const FileHeader& header() const { return header_; }
 
   // Fills `out`, at any alignment, with whole rows of one of the header's tensors from `first_row`

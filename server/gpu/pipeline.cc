@@ -67,6 +67,30 @@ absl::Status Unavailable(const absl::Status& failure) {
       absl::StrCat("the GPU has failed; try another replica (", failure.message(), ")"));
 }
 
+// Waits only when the slot's staging buffer is full.
+absl::Status QueueCopies(std::span<const Pipeline::Copy> copies, cuda::Slot& slot) {
+  int64_t staged = 0;
+  for (const Pipeline::Copy& copy : copies) {
+    for (int64_t done = 0; done < copy.bytes;) {
+      if (staged == slot.input.bytes) {
+        EMBAG_RETURN_IF_ERROR(slot.stream->Wait());
+        staged = 0;
+      }
+      const int64_t bytes = std::min(slot.input.bytes - staged, copy.bytes - done);
+      std::byte* const pinned = slot.input.host.get() + staged;
+      if (copy.from == nullptr) {
+        std::fill_n(pinned, bytes, std::byte{0});
+      } else {
+        std::copy_n(copy.from + done, bytes, pinned);
+      }
+      EMBAG_RETURN_IF_ERROR(slot.stream->Upload(copy.to + done, pinned, bytes));
+      staged += bytes;
+      done += bytes;
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Pipeline::Pipeline(std::vector<cuda::Slot> slots, std::function<void()> on_failure)
@@ -107,17 +131,19 @@ absl::Status Pipeline::Run(cuda::Pieces& pieces, const Traffic& traffic) {
 }
 
 absl::Status Pipeline::Upload(std::byte* to, std::span<const std::byte> from) {
-  Ticket ticket({.upload_bytes = std::ssize(from)});
+  const Copy copy{to, from.data(), std::ssize(from)};
+  return Scatter({&copy, 1});
+}
+
+absl::Status Pipeline::Scatter(std::span<const Copy> copies) {
+  Traffic traffic;
+  for (const Copy& copy : copies) traffic.upload_bytes += copy.bytes;
+  Ticket ticket(traffic);
   queue_.Join(ticket);
   return TakeTurn(ticket, [&](cuda::Slot& slot, Riders) {
-    for (int64_t done = 0; done < std::ssize(from); done += slot.input.bytes) {
-      const int64_t bytes = std::min(slot.input.bytes, std::ssize(from) - done);
-      std::copy_n(&from[done], bytes, slot.input.host.get());
-      const absl::Status queued = slot.stream->Upload(to + done, slot.input.host.get(), bytes);
-      EMBAG_RETURN_IF_ERROR(slot.stream->Wait());
-      EMBAG_RETURN_IF_ERROR(queued);
-    }
-    return absl::OkStatus();
+    const absl::Status queued = QueueCopies(copies, slot);
+    EMBAG_RETURN_IF_ERROR(slot.stream->Wait());
+    return queued;
   });
 }
 

@@ -48,6 +48,14 @@ class Pipeline {
   // Copies from any host memory.
   absl::Status Upload(std::byte* to, std::span<const std::byte> from);
 
+  struct Copy {
+    std::byte* to = nullptr;
+    const std::byte* from = nullptr;  // Null for zeros.
+    int64_t bytes = 0;
+  };
+  // Makes the copies in order, and allocates nothing.
+  absl::Status Scatter(std::span<const Copy> copies);
+
   // The error with which the device failed, or OK.
   absl::Status failure() const;
 

@@ -39,6 +39,7 @@ absl::StatusOr<grpc::ByteBuffer> AnswerWithTensors(const Engine& engine, grpc::B
   Response& other_fields = *Response::default_instance().New(&arena);
   other_fields.set_version(answer.version);
   if constexpr (std::is_same_v<Request, v1::LookupRequest>) {
+    other_fields.set_revision(answer.revision);
     other_fields.mutable_missing()->Add(answer.missing.begin(), answer.missing.end());
   }
   return std::move(reply).Finish(other_fields);
@@ -46,7 +47,7 @@ absl::StatusOr<grpc::ByteBuffer> AnswerWithTensors(const Engine& engine, grpc::B
 
 void Describe(const Table& table, v1::TableInfo& info) {
   info.set_name(table.name);
-  info.mutable_shape()->Add(table.tensor.shape.begin(), table.tensor.shape.end());
+  for (const int64_t dimension : table.ListedShape()) info.add_shape(dimension);
   info.set_dtype(static_cast<v1::DataType>(table.tensor.dtype));
   info.set_encoding(static_cast<v1::Encoding>(table.tensor.encoding));
   info.set_resident_bytes(table.resident_bytes);
@@ -61,20 +62,39 @@ void Describe(const Table& table, v1::TableInfo& info) {
   info.set_has_default_row(table.default_row != nullptr);
 }
 
-void Describe(const Model& model, v1::ModelInfo& info) {
-  info.set_name(model.name());
-  info.set_version(model.version());
-  info.add_loaded_versions(model.version());
-  info.set_fingerprint(model.fingerprint());
-  for (const Table& table : model.tables()) Describe(table, *info.add_tables());
+void Describe(const ServedModel& served, v1::ModelInfo& info) {
+  for (const std::shared_ptr<Model>& loaded : served.versions) {
+    const ModelReader model(loaded);
+    info.add_loaded_versions(model->version());
+    v1::VersionInfo& version = *info.add_versions();
+    version.set_version(model->version());
+    version.set_revision(model->revision().number);
+    version.set_fingerprint(model->fingerprint());
+    if (loaded != served.versions.back()) continue;
+    info.set_name(model->name());
+    info.set_version(version.version());
+    info.set_revision(version.revision());
+    info.set_fingerprint(version.fingerprint());
+    for (const Table& table : model->tables()) Describe(table, *info.add_tables());
+    if (const std::optional<Shard>& shard = model->origin().shard) {
+      info.mutable_shard()->set_index(shard->index);
+      info.mutable_shard()->set_count(shard->count);
+    }
+  }
+  for (const LoadFailure& failure : served.failures) {
+    v1::LoadFailure& wire = *info.add_failures();
+    wire.set_version(failure.version);
+    wire.set_delta(failure.delta);
+    wire.set_message(failure.message);
+  }
 }
 
 absl::StatusOr<grpc::ByteBuffer> ListModels(const Engine& engine, grpc::ByteBuffer& bytes) {
   v1::ListModelsRequest request;
   EMBAG_RETURN_IF_ERROR(ParseRequest(bytes, engine.limits(), request));
-  EMBAG_ASSIGN_OR_RETURN(const Catalog::Models models, engine.catalog().List());
+  EMBAG_ASSIGN_OR_RETURN(const std::vector<ServedModel> models, engine.catalog().List());
   v1::ListModelsResponse response;
-  for (const auto& model : models) Describe(*model, *response.add_models());
+  for (const ServedModel& model : models) Describe(model, *response.add_models());
   return SerializeReply(response);
 }
 

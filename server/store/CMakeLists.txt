@@ -1,7 +1,9 @@
-embag_library(store
+embag_library(store UNITY
   SOURCES
+    apply_changes.cc
     available_memory.cc
     catalog.cc
+    delta_file.cc
     fingerprint.cc
     key_index.cc
     keys.cc
@@ -9,13 +11,20 @@ embag_library(store
     model_files.cc
     model_loader.cc
     model_source.cc
+    row_encoding.cc
+    save_model.cc
+    shard.cc
+    state_folder.cc
+    table.cc
+    table_change.cc
     table_memory.cc
     table_plan.cc
     table_storage.cc
-  PUBLIC embag::kernels absl::flat_hash_map absl::int128
-  PRIVATE embag::base embag::formats embag::gpu PkgConfig::xxhash)
-# Each file would spend most of its build on the same headers.
-set_target_properties(embag_store PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    tensor_source.cc
+  PUBLIC embag::formats embag::kernels absl::flat_hash_map absl::int128
+  PRIVATE embag::base embag::gpu PkgConfig::xxhash RocksDB::rocksdb-shared)
+# Apart, so that a program that keeps no updates on disk does not load RocksDB.
+set_source_files_properties(state_folder.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Some builds of xxHash can pick AVX2 or AVX-512 at run time. The hashes are the same.
 include(CheckSymbolExists)

@@ -12,49 +12,72 @@
 namespace embag {
 namespace {
 
-using ModelPointer = std::shared_ptr<const Model>;
-
-std::string_view NameOf(const ModelPointer& model) { return model->name(); }
+std::string_view NameOf(const ServedModel& model) { return model.name(); }
 
 absl::Status StillLoading() { return absl::UnavailableError("the models are still loading"); }
 
-absl::StatusOr<ModelPointer> FindByName(const Catalog::Models& models, std::string_view name) {
-  if (name.empty() && models.size() == 1) return models.front();
-  if (name.empty() && !models.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the call names no model, but the server has several; set model to one of ",
-                     QuoteNames(models, NameOf)));
-  }
-  const auto found = std::ranges::lower_bound(models, name, {}, NameOf);
-  if (found != models.end() && NameOf(*found) == name) return *found;
-  return absl::NotFoundError(absl::StrCat("there is no model ", Quote(name), "; the server has ",
-                                          QuoteNames(models, NameOf)));
-}
-
 }  // namespace
 
-void Catalog::Publish(Models models) {
-  std::ranges::sort(models, {}, NameOf);
-  // A swap, so that the previous models are freed after the lock is released.
-  const std::lock_guard lock(mutex_);
-  models_.swap(models);
-  published_ = true;
+absl::StatusOr<std::shared_ptr<Model>> ServedModel::Find(uint64_t version) const {
+  if (version == 0) return versions.back();
+  for (const std::shared_ptr<Model>& model : versions) {
+    if (model->version() == version) return model;
+  }
+  const uint64_t current = versions.back()->version();
+  std::string message = absl::StrCat("version ", version, " of model ", Quote(name()),
+                                     " is not loaded; the current version is ", current);
+  if (versions.size() > 1) {
+    absl::StrAppend(&message, ", and the oldest kept is ", versions.front()->version());
+  }
+  return version > current ? absl::UnavailableError(message) : absl::NotFoundError(message);
 }
 
-absl::StatusOr<ModelPointer> Catalog::Find(std::string_view name, uint64_t version) const {
+void Catalog::Put(ServedModel model) {
   const std::lock_guard lock(mutex_);
-  if (!published_) return StillLoading();
-  EMBAG_ASSIGN_OR_RETURN(ModelPointer model, FindByName(models_, name));
-  if (version == 0 || version == model->version()) return model;
-  return absl::Status(
-      version > model->version() ? absl::StatusCode::kUnavailable : absl::StatusCode::kNotFound,
-      absl::StrCat("version ", version, " of model ", Quote(model->name()),
-                   " is not loaded; the current version is ", model->version()));
+  const auto place = std::ranges::lower_bound(models_, NameOf(model), {}, NameOf);
+  if (place != models_.end() && place->name() == model.name()) {
+    std::swap(*place, model);  // So that what it replaces is freed after the lock is released.
+  } else {
+    models_.insert(place, std::move(model));
+  }
 }
 
-absl::StatusOr<Catalog::Models> Catalog::List() const {
+void Catalog::Open() {
   const std::lock_guard lock(mutex_);
-  if (!published_) return StillLoading();
+  open_ = true;
+}
+
+absl::StatusOr<const ServedModel*> Catalog::FindLocked(std::string_view name) const {
+  if (!open_) return StillLoading();
+  if (name.empty() && models_.size() == 1) return &models_.front();
+  if (name.empty() && !models_.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the call names no model, but the server has several; set model to one of ",
+                     QuoteNames(models_, NameOf)));
+  }
+  const auto found = std::ranges::lower_bound(models_, name, {}, NameOf);
+  if (found != models_.end() && NameOf(*found) == name) return &*found;
+  return absl::NotFoundError(absl::StrCat("there is no model ", Quote(name), "; the server has ",
+                                          QuoteNames(models_, NameOf)));
+}
+
+absl::StatusOr<ServedModel> Catalog::FindModel(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  EMBAG_ASSIGN_OR_RETURN(const ServedModel* served, FindLocked(name));
+  return *served;
+}
+
+absl::StatusOr<ModelReader> Catalog::Find(std::string_view name, uint64_t version) const {
+  std::unique_lock lock(mutex_);
+  EMBAG_ASSIGN_OR_RETURN(const ServedModel* served, FindLocked(name));
+  EMBAG_ASSIGN_OR_RETURN(std::shared_ptr<Model> model, served->Find(version));
+  lock.unlock();
+  return ModelReader(std::move(model));
+}
+
+absl::StatusOr<std::vector<ServedModel>> Catalog::List() const {
+  const std::lock_guard lock(mutex_);
+  if (!open_) return StillLoading();
   return models_;
 }
 

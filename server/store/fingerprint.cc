@@ -15,8 +15,10 @@ namespace {
 std::string Describe(const Table& table, const TableHashes& hashes) {
   const TensorView& tensor = table.tensor;
   const TableSettings& settings = table.settings;
+  Shape shape = tensor.shape;
+  if (!shape.empty()) shape[0] = table.file_rows;
   std::string line = absl::StrCat(table.name.size(), ":", table.name, " ", Name(tensor.dtype), " ",
-                                  ShapeToString(tensor.shape), " ", Name(tensor.encoding), " ",
+                                  ShapeToString(shape), " ", Name(tensor.encoding), " ",
                                   HashToString(hashes.values));
   if (settings.pooling) absl::StrAppend(&line, " pooling=", Name(*settings.pooling));
   if (settings.padding_id) absl::StrAppend(&line, " padding_id=", *settings.padding_id);

@@ -15,18 +15,38 @@ absl::Status KeyIndex::Append(std::span<const int64_t> keys) {
   absl::Status status;
   FindEach(keys, [&](size_t i, int64_t row) {
     if (!status.ok()) return;
-    if (row != kAbsent) {
-      status = absl::InvalidArgumentError(
-          absl::StrCat("rows ", row, " and ", size_, " both have the key ", keys[i]));
-      return;
-    }
-    size_t at = HomeOf(keys[i]);
-    for (; buckets_[at].used == Bucket::kSlots; at = After(at)) buckets_[at].overflowed = true;
-    Bucket& bucket = buckets_[at];
-    bucket.keys[bucket.used] = keys[i];
-    bucket.rows_plus_one[bucket.used++] = ++size_;
+    if (row == kAbsent) return Insert(keys[i], size_);
+    status = absl::InvalidArgumentError(
+        absl::StrCat("rows ", row, " and ", size_, " both have the key ", keys[i]));
   });
   return status;
+}
+
+void KeyIndex::Insert(int64_t key, int64_t row) {
+  size_t at = HomeOf(key);
+  for (; buckets_[at].used == Bucket::kSlots; at = After(at)) {
+    if (buckets_[at].passed != Bucket::kManyPassed) ++buckets_[at].passed;
+  }
+  Bucket& bucket = buckets_[at];
+  bucket.keys[bucket.used] = key;
+  bucket.rows_plus_one[bucket.used++] = row + 1;
+  ++size_;
+}
+
+void KeyIndex::Erase(int64_t key) {
+  for (size_t at = HomeOf(key);; at = After(at)) {
+    Bucket& bucket = buckets_[at];
+    const ptrdiff_t slot = std::find(bucket.keys, bucket.keys + bucket.used, key) - bucket.keys;
+    if (slot < bucket.used) {
+      --bucket.used;
+      bucket.keys[slot] = bucket.keys[bucket.used];
+      bucket.rows_plus_one[slot] = bucket.rows_plus_one[bucket.used];
+      bucket.rows_plus_one[bucket.used] = 0;
+      --size_;
+      return;
+    }
+    if (bucket.passed != Bucket::kManyPassed) --bucket.passed;
+  }
 }
 
 void KeyIndex::Sample(std::span<int64_t> keys) const {

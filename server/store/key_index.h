@@ -12,7 +12,7 @@ namespace embag {
 
 // Finds the row of a 64-bit key. A bucket is one cache line that holds keys and rows together, so
 // that a lookup is one memory access, which can be prefetched; a general hash set needs three that
-// depend on each other. Thread-safe once it is filled.
+// depend on each other. Any number of threads may read it while none changes it.
 class KeyIndex {
  public:
   static constexpr int64_t kMaxKeys = UINT32_MAX;
@@ -28,7 +28,43 @@ class KeyIndex {
   // rows.
   absl::Status Append(std::span<const int64_t> keys);
 
+  // `key` is not held, and size() is below capacity().
+  void Insert(int64_t key, int64_t row);
+  // `key` is held.
+  void Erase(int64_t key);
+
   int64_t size() const { return size_; }
+  // Four fifths full, past which more and more keys are not in their own bucket.
+  int64_t capacity() const { return std::ssize(buckets_) * (Bucket::kSlots - 1); }
+  int64_t bytes() const { return static_cast<int64_t>(buckets_.size_bytes()); }
+
+  // The row of `key`, or kAbsent.
+  int64_t Find(int64_t key) const {
+    const size_t home = HomeOf(key);
+    size_t at = home;
+    do {
+      const Bucket& bucket = buckets_[at];
+      uint32_t found = 0;
+      // Without branches, which would be mispredicted for most keys.
+#pragma GCC unroll 5
+      for (int slot = 0; slot < Bucket::kSlots; ++slot) {
+        found |= bucket.rows_plus_one[slot] & -static_cast<uint32_t>(bucket.keys[slot] == key);
+      }
+      if (found != 0 || bucket.passed == 0) return int64_t{found} - 1;
+      at = After(at);
+    } while (at != home);  // After erasures, every bucket of a small index may have been passed.
+    return kAbsent;
+  }
+
+  // Calls `visit(key, row)` for all that is held.
+  template <class Visitor>
+  void ForEach(Visitor visit) const {
+    for (const Bucket& bucket : buckets_) {
+      for (int slot = 0; slot < bucket.used; ++slot) {
+        visit(bucket.keys[slot], int64_t{bucket.rows_plus_one[slot]} - 1);
+      }
+    }
+  }
 
   // Calls `visit(i, row)` for each `keys[i]` in order, with kAbsent for one that is not held.
   template <class Visitor>
@@ -49,11 +85,12 @@ class KeyIndex {
  private:
   struct alignas(64) Bucket {
     static constexpr int kSlots = 5;
+    static constexpr uint16_t kManyPassed = UINT16_MAX;  // No longer counted up or down.
 
     int64_t keys[kSlots];
     uint32_t rows_plus_one[kSlots];  // 0 in a free slot, since no key is reserved to mark one.
     uint8_t used;
-    bool overflowed;  // A key that belongs here, or earlier, lies in a later bucket.
+    uint16_t passed;  // Keys that belong here, or earlier, and lie in a later bucket.
   };
 
   // Two thirds full, at which one key in fourteen is not in its own bucket.
@@ -70,19 +107,6 @@ class KeyIndex {
   size_t After(size_t bucket) const { return bucket + 1 == buckets_.size() ? 0 : bucket + 1; }
 
   void Prefetch(int64_t key) const { __builtin_prefetch(&buckets_[HomeOf(key)]); }
-
-  int64_t Find(int64_t key) const {
-    for (size_t at = HomeOf(key);; at = After(at)) {
-      const Bucket& bucket = buckets_[at];
-      uint32_t found = 0;
-      // Without branches, which would be mispredicted for most keys.
-#pragma GCC unroll 5
-      for (int slot = 0; slot < Bucket::kSlots; ++slot) {
-        found |= bucket.rows_plus_one[slot] & -static_cast<uint32_t>(bucket.keys[slot] == key);
-      }
-      if (found != 0 || !bucket.overflowed) return int64_t{found} - 1;
-    }
-  }
 
   std::shared_ptr<void> memory_;
   std::span<Bucket> buckets_;

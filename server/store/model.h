@@ -1,38 +1,85 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <memory>
+#include <optional>
+#include <shared_mutex>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "server/base/writer_first_mutex.h"
+#include "server/store/shard.h"
 #include "server/store/table.h"
 
 namespace embag {
 
-// One version of a named set of tables. Constant, so thread-safe.
+using WallTime = std::chrono::system_clock::time_point;
+
+// Which contents a model was loaded with. Updates change none of it.
+struct ModelOrigin {
+  std::string name;
+  uint64_t version = 1;
+  std::string fingerprint;  // Of the whole model, also on a shard.
+  std::optional<Shard> shard;
+  WallTime written;  // When the newest of its files was.
+};
+
+// How many updates a version has taken, and when the last was made.
+struct Revision {
+  uint64_t number = 0;
+  WallTime time;
+};
+
+// One version of a named set of tables. Its rows, keys and revision change only in ApplyChanges,
+// and are read through a ModelReader. All else is constant.
 class Model {
  public:
   // The tables' names must differ.
-  Model(std::string name, uint64_t version, std::string fingerprint, std::vector<Table> tables);
+  Model(ModelOrigin origin, std::vector<Table> tables);
 
-  const std::string& name() const { return name_; }
-  uint64_t version() const { return version_; }
-  const std::string& fingerprint() const { return fingerprint_; }
+  const ModelOrigin& origin() const { return origin_; }
+  const std::string& name() const { return origin_.name; }
+  uint64_t version() const { return origin_.version; }
+  const std::string& fingerprint() const { return origin_.fingerprint; }
+  const Revision& revision() const { return revision_; }
   // In name order.
   std::span<const Table> tables() const { return tables_; }
 
   // NOT_FOUND names a few tables that exist.
   absl::StatusOr<const Table*> FindTable(std::string_view name) const;
 
+  // Makes each table count on with its namesake in `other`. Call it before this model is served.
+  void ShareUsageWith(const Model& other);
+
  private:
-  std::string name_;
-  uint64_t version_;
-  std::string fingerprint_;
+  friend class ModelReader;
+  friend class ModelWriter;
+
+  const ModelOrigin origin_;
+  mutable WriterFirstMutex mutex_;  // Guards `revision_`, and the tables' rows and keys.
+  Revision revision_;
   std::vector<Table> tables_;
   absl::flat_hash_map<std::string_view, const Table*> tables_by_name_;
+};
+
+// Keeps a model in memory, and at one revision. A thread holds one at a time.
+class ModelReader {
+ public:
+  explicit ModelReader(std::shared_ptr<const Model> model)
+      : model_(std::move(model)), lock_(model_->mutex_) {}
+
+  const Model& operator*() const { return *model_; }
+  const Model* operator->() const { return model_.get(); }
+
+ private:
+  std::shared_ptr<const Model> model_;
+  std::shared_lock<WriterFirstMutex> lock_;
 };
 
 }  // namespace embag

@@ -6,10 +6,9 @@
 #include <system_error>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/status_macros.h"
-#include "server/base/annotate.h"
+#include "server/base/list_folder.h"
 #include "server/base/quote.h"
 #include "server/base/quote_names.h"
 #include "server/formats/checkpoint_index.h"
@@ -25,50 +24,10 @@ struct Layout {
   CheckpointIndex index;  // Empty if there is none. Its files are among `paths`, spelled alike.
 };
 
-// In order. Hidden entries are left out: they are macOS's `._` companions, unfinished copies, and
-// the folders behind a Kubernetes volume's links.
-absl::StatusOr<std::vector<std::string>> ListFolder(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::string name = entry->path().filename();
-    if (!name.starts_with('.')) names.push_back(std::move(name));
-  }
-  if (error) {
-    return Annotate(Quote(folder.native()), absl::ErrnoToStatus(error.value(), "cannot list it"));
-  }
-  std::ranges::sort(names);
-  return names;
-}
-
-bool HoldsTensorFiles(const fs::path& folder) {
-  const absl::StatusOr<std::vector<std::string>> names = ListFolder(folder);
-  return names.ok() && std::ranges::any_of(*names, HasTensorFileExtension);
-}
-
-// Serving the files beside versions or updates would answer from stale rows.
-absl::Status RefuseVersionsAndUpdates(const fs::path& folder, std::span<const std::string> names) {
-  std::error_code error;
-  for (const std::string& name : names) {
-    if (std::ranges::all_of(name, absl::ascii_isdigit) && HoldsTensorFiles(folder / name)) {
-      return absl::UnimplementedError(absl::StrCat(
-          Quote(folder.native()), ": it holds numbered version folders, which this release does ",
-          "not serve; give one of them, such as NAME=", Quote((folder / name).native())));
-    }
-  }
-  if (const fs::path delta = folder / "deltas/1.safetensors"; fs::exists(delta, error)) {
-    return absl::UnimplementedError(absl::StrCat(Quote(delta.native()),
-                                                 ": this release does not apply delta files; ",
-                                                 "move them away to serve the model without them"));
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Layout> FindLayout(const fs::path& path, const HeaderLimits& limits) {
   if (std::error_code error; !fs::is_directory(path, error)) return Layout{.paths = {path}};
-  EMBAG_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(path));
-  EMBAG_RETURN_IF_ERROR(RefuseVersionsAndUpdates(path, names));
+  EMBAG_ASSIGN_OR_RETURN(std::vector<std::string> names, ListFolder(path));
+  std::erase_if(names, IsHidden);
 
   Layout layout;
   if (std::ranges::find(names, kCheckpointIndexName) != names.end()) {
@@ -118,14 +77,13 @@ absl::Status AddTensors(const TensorFile& file, const CheckpointIndex& index,
 }  // namespace
 
 absl::StatusOr<ModelFiles> OpenModelFiles(const fs::path& path, const LoadOptions& options) {
-  const HeaderLimits limits{.max_bytes = options.max_header_bytes, .max_rank = options.max_rank};
-  EMBAG_ASSIGN_OR_RETURN(const Layout layout, FindLayout(path, limits));
+  EMBAG_ASSIGN_OR_RETURN(const Layout layout, FindLayout(path, options.header));
   ModelFiles model;
   for (const std::string& file_path : layout.paths) {
     if (options.stop.stop_requested()) {
       return absl::CancelledError(absl::StrCat(Quote(file_path), ": reading was stopped"));
     }
-    EMBAG_ASSIGN_OR_RETURN(TensorFile file, TensorFile::Open(file_path, limits));
+    EMBAG_ASSIGN_OR_RETURN(TensorFile file, TensorFile::Open(file_path, options.header));
     model.files.push_back(std::move(file));
   }
   for (const TensorFile& file : model.files) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -20,64 +21,72 @@
 namespace embag {
 namespace {
 
-std::string Where(const TensorSource& source) {
-  return absl::StrCat(Quote(source.file->path().native()), ": tensor ", Quote(source.stored->name));
+std::span<int64_t> AsKeys(std::span<std::byte> block) {
+  return {reinterpret_cast<int64_t*>(block.data()), block.size() / sizeof(int64_t)};
 }
 
-// Returns the hash of a tensor that has been read, if it is the one that the metadata promises.
-absl::StatusOr<uint64_t> Verify(const TensorSource& source, const Hasher& hasher) {
-  if (!source.xxh3 || *source.xxh3 == hasher.hash()) return hasher.hash();
-  return absl::DataLossError(absl::StrCat(Where(source), " has the XXH3 hash ",
-                                          HashToString(hasher.hash()), ", but its metadata says ",
-                                          HashToString(*source.xxh3), "; copy the file again"));
+// Cuts the plan's tensor down to the shard's rows, which for a keyed table takes a pass over its
+// keys.
+absl::Status TakeShare(const Shard& shard, const std::stop_token& stop, TablePlan& plan) {
+  if (shard.count == 1 || plan.tensor.shape.empty()) return absl::OkStatus();
+  int64_t& rows = plan.tensor.shape[0];
+  if (!plan.keys) {
+    rows = shard.RowsHeld(rows);
+    return absl::OkStatus();
+  }
+  rows = 0;
+  const auto mark = [&](int64_t /*first_row*/, std::span<std::byte> block) {
+    for (const int64_t key : AsKeys(block)) {
+      const bool held = shard.OwnerOfKey(key) == shard.index;
+      plan.held_rows.push_back(held);
+      rows += held ? 1 : 0;
+    }
+    return absl::OkStatus();
+  };
+  return plan.keys->ForEachBlock(mark, stop).status();
 }
 
-// Reads the whole tensor into `out`, and returns its hash.
-absl::StatusOr<uint64_t> ReadTensor(const TensorSource& source, void* out,
+// Moves the rows that the table holds to the front of `block`, and returns them.
+std::span<std::byte> KeepHeldRows(const TablePlan& plan, const Shard& shard, int64_t first_row,
+                                  int64_t row_bytes, std::span<std::byte> block) {
+  if (shard.count == 1 || plan.tensor.shape.empty()) return block;
+  size_t kept = 0;
+  int64_t row = first_row;
+  for (size_t at = 0; at < block.size(); at += row_bytes, ++row) {
+    if (plan.keys ? !plan.held_rows[row] : shard.OwnerOfRow(row) != shard.index) continue;
+    std::memmove(&block[kept], &block[at], row_bytes);
+    kept += row_bytes;
+  }
+  return block.first(kept);
+}
+
+absl::Status CopyTo(Gpu* gpu, void* out, std::span<const std::byte> bytes) {
+  if (gpu != nullptr) return gpu->pipeline().Upload(static_cast<std::byte*>(out), bytes);
+  std::ranges::copy(bytes, static_cast<std::byte*>(out));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> LoadValues(const TablePlan& plan, const Table& table,
                                     const std::stop_token& stop) {
-  Hasher hasher;
-  EMBAG_RETURN_IF_ERROR(source.file->ReadRows(
-      *source.stored, 0, std::span(static_cast<std::byte*>(out), source.stored->bytes),
-      [&](std::span<const std::byte> chunk) { hasher.Add(chunk); }, stop));
-  return Verify(source, hasher);
+  auto* out = static_cast<std::byte*>(table.memory.get());
+  if (table.gpu == nullptr && table.shard.count == 1) return plan.values.ReadInto(out, stop);
+  const auto copy = [&](int64_t first_row, std::span<std::byte> block) {
+    const int64_t row_bytes = plan.values.stored->bytes / plan.values.rows();
+    block = KeepHeldRows(plan, table.shard, first_row, row_bytes, block);
+    return CopyTo(table.gpu, std::exchange(out, out + block.size()), block);
+  };
+  return plan.values.ForEachBlock(copy, stop);
 }
 
-// As ReadTensor, to an address on `gpu`. The host holds only some rows at a time.
-absl::StatusOr<uint64_t> UploadTensor(const TensorSource& source, Gpu& gpu, void* out,
-                                      const std::stop_token& stop) {
-  constexpr int64_t kBytesAtOnce = 16 << 20;  // A column-major file takes a read for each column.
-  const StoredTensor& stored = *source.stored;
-  Hasher hasher;
-  if (stored.bytes == 0) return Verify(source, hasher);
-  const int64_t rows = stored.shape.empty() ? 1 : stored.shape[0];
-  const int64_t row_bytes = stored.bytes / rows;
-  const int64_t rows_at_once = std::max<int64_t>(kBytesAtOnce / row_bytes, 1);
-  std::vector<std::byte> staged;
-  for (int64_t first = 0; first < rows; first += rows_at_once) {
-    staged.resize(std::min(rows_at_once, rows - first) * row_bytes);
-    EMBAG_RETURN_IF_ERROR(source.file->ReadRows(
-        stored, first, staged, [&](std::span<const std::byte> chunk) { hasher.Add(chunk); }, stop));
-    std::byte* const to = static_cast<std::byte*>(out) + first * row_bytes;
-    EMBAG_RETURN_IF_ERROR(Annotate(Where(source), gpu.pipeline().Upload(to, staged)));
-  }
-  return Verify(source, hasher);
-}
-
-// Streams the keys into `index`, which keeps the only copy, and returns their hash.
-absl::StatusOr<uint64_t> ReadKeys(const TensorSource& source, KeyIndex& index,
+// The index keeps the only copy of the keys.
+absl::StatusOr<uint64_t> LoadKeys(const TablePlan& plan, Table& table,
                                   const std::stop_token& stop) {
-  constexpr int64_t kKeysAtOnce = 1 << 17;
-  const int64_t count = source.stored->shape[0];
-  Hasher hasher;
-  std::vector<int64_t> keys;
-  for (int64_t first = 0; first < count; first += kKeysAtOnce) {
-    keys.resize(std::min(kKeysAtOnce, count - first));
-    EMBAG_RETURN_IF_ERROR(source.file->ReadRows(
-        *source.stored, first, std::as_writable_bytes(std::span(keys)),
-        [&](std::span<const std::byte> chunk) { hasher.Add(chunk); }, stop));
-    EMBAG_RETURN_IF_ERROR(Annotate(Where(source), index.Append(keys)));
-  }
-  return Verify(source, hasher);
+  const auto append = [&](int64_t first_row, std::span<std::byte> block) {
+    const absl::Status status = table.keys->Append(
+        AsKeys(KeepHeldRows(plan, table.shard, first_row, sizeof(int64_t), block)));
+    return table.shard.count == 1 ? status : Annotate("in this shard's share", status);
+  };
+  return plan.keys->ForEachBlock(append, stop);
 }
 
 // Stores the row as `Value`s, and returns their hash.
@@ -85,7 +94,7 @@ template <class Value>
 absl::StatusOr<uint64_t> LoadDefaultRow(const TensorSource& source, const TableStorage& storage,
                                         const std::stop_token& stop) {
   std::vector<uint8_t> stored(source.stored->bytes);
-  EMBAG_RETURN_IF_ERROR(ReadTensor(source, stored.data(), stop).status());
+  EMBAG_RETURN_IF_ERROR(source.ReadInto(stored.data(), stop).status());
   std::vector<Value> values(source.stored->shape[0]);
   VisitDataType(source.stored->dtype, [&]<class T>(T) {
     for (size_t i = 0; i < values.size(); ++i) {
@@ -93,12 +102,8 @@ absl::StatusOr<uint64_t> LoadDefaultRow(const TensorSource& source, const TableS
     }
   });
   const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
-  auto* const out = static_cast<std::byte*>(storage.default_row.get());
-  if (storage.gpu == nullptr) {
-    std::ranges::copy(bytes, out);
-  } else {
-    EMBAG_RETURN_IF_ERROR(Annotate(Where(source), storage.gpu->pipeline().Upload(out, bytes)));
-  }
+  EMBAG_RETURN_IF_ERROR(
+      Annotate(source.Where(), CopyTo(storage.gpu, storage.default_row.get(), bytes)));
   Hasher hasher;
   hasher.Add(bytes);
   return hasher.hash();
@@ -106,14 +111,17 @@ absl::StatusOr<uint64_t> LoadDefaultRow(const TensorSource& source, const TableS
 
 // Fills in `table`.
 absl::StatusOr<TableHashes> LoadTable(const TablePlan& plan, const TableStorage& storage,
-                                      const std::stop_token& stop, Table& table) {
+                                      const LoadOptions& options, Table& table) {
+  const std::stop_token& stop = options.stop;
   table.name = plan.values.stored->name;
   table.gpu = storage.gpu;
+  table.shard = options.shard.value_or(Shard{});
+  table.file_rows = plan.values.rows();
   table.tensor = plan.tensor;
   table.tensor.data = storage.values.get();
   if (!table.tensor.shape.empty()) table.rows = *AsTable(table.tensor);
   table.settings = plan.settings;
-  const int64_t all_rows_bytes = plan.values.stored->bytes + DefaultRowBytes(plan);
+  const int64_t all_rows_bytes = ValueBytes(plan) + DefaultRowBytes(plan);
   table.resident_bytes = all_rows_bytes + KeyIndexBytes(plan);
   table.gpu_bytes = table.gpu == nullptr ? 0 : all_rows_bytes;
   table.memory = storage.values;
@@ -126,13 +134,10 @@ absl::StatusOr<TableHashes> LoadTable(const TablePlan& plan, const TableStorage&
     table.default_row = storage.default_row;
   }
   if (plan.keys) {
-    KeyIndex& index = table.keys.emplace(table.rows->rows, storage.key_index);
-    EMBAG_ASSIGN_OR_RETURN(hashes.keys, ReadKeys(*plan.keys, index, stop));
+    table.keys.emplace(table.rows->rows, storage.key_index);
+    EMBAG_ASSIGN_OR_RETURN(hashes.keys, LoadKeys(plan, table, stop));
   }
-  void* const values = table.memory.get();
-  EMBAG_ASSIGN_OR_RETURN(hashes.values, table.gpu == nullptr
-                                            ? ReadTensor(plan.values, values, stop)
-                                            : UploadTensor(plan.values, *table.gpu, values, stop));
+  EMBAG_ASSIGN_OR_RETURN(hashes.values, LoadValues(plan, table, stop));
   return hashes;
 }
 
@@ -146,15 +151,31 @@ std::vector<size_t> ReadingOrder(std::span<const TablePlan> plans) {
   return order;
 }
 
+absl::Status CheckTables(std::span<const TablePlan> plans, const Model* predecessor) {
+  if (plans.empty()) {
+    return absl::InvalidArgumentError("it holds no tensor of a type that embag serves");
+  }
+  if (predecessor == nullptr) return absl::OkStatus();
+  const auto name_of = [](const TablePlan& plan) -> auto& { return plan.values.stored->name; };
+  for (const Table& table : predecessor->tables()) {
+    if (std::ranges::binary_search(plans, table.name, {}, name_of)) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "it lacks table ", Quote(table.name), ", which version ", predecessor->version(),
+        " has; finish copying it, or start the server with --allow-missing-tables"));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const Model>> LoadModel(const ModelSource& source,
-                                                       const LoadOptions& options) {
+absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
+                                                 const LoadOptions& options) {
   const std::string where = Quote(source.path.native());
   EMBAG_ASSIGN_OR_RETURN(const ModelFiles files, OpenModelFiles(source.path, options));
-  EMBAG_ASSIGN_OR_RETURN(const std::vector<TablePlan> plans, PlanTables(files, options));
-  if (plans.empty()) {
-    return absl::InvalidArgumentError(where + ": it holds no tensor of a type that embag serves");
+  EMBAG_ASSIGN_OR_RETURN(std::vector<TablePlan> plans, PlanTables(files, options));
+  EMBAG_RETURN_IF_ERROR(Annotate(where, CheckTables(plans, options.predecessor)));
+  for (TablePlan& plan : plans) {
+    EMBAG_RETURN_IF_ERROR(TakeShare(options.shard.value_or(Shard{}), options.stop, plan));
   }
 
   const absl::StatusOr<std::vector<TableStorage>> storage = AllocateStorage(plans, options.gpu);
@@ -163,10 +184,13 @@ absl::StatusOr<std::shared_ptr<const Model>> LoadModel(const ModelSource& source
   std::vector<Table> tables(plans.size());
   std::vector<TableHashes> hashes(plans.size());
   for (const size_t i : ReadingOrder(plans)) {
-    EMBAG_ASSIGN_OR_RETURN(hashes[i], LoadTable(plans[i], (*storage)[i], options.stop, tables[i]));
+    EMBAG_ASSIGN_OR_RETURN(hashes[i], LoadTable(plans[i], (*storage)[i], options, tables[i]));
   }
-  std::string fingerprint = Fingerprint(tables, hashes);
-  return std::make_shared<const Model>(source.name, 1, std::move(fingerprint), std::move(tables));
+  ModelOrigin origin{source.name, source.version, Fingerprint(tables, hashes), options.shard};
+  for (const TensorFile& file : files.files) {
+    origin.written = std::max(origin.written, file.stamp().modified());
+  }
+  return std::make_shared<Model>(std::move(origin), std::move(tables));
 }
 
 }  // namespace embag

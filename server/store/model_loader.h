@@ -5,12 +5,14 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/formats/file_header.h"
 #include "server/store/model.h"
 
 namespace embag {
@@ -18,6 +20,7 @@ namespace embag {
 struct ModelSource {
   std::string name;
   std::filesystem::path path;
+  uint64_t version = 1;
 };
 
 // Reads each `[NAME=]PATH`. Without NAME, a file gives its stem and a folder its own name. Fails
@@ -25,8 +28,11 @@ struct ModelSource {
 absl::StatusOr<std::vector<ModelSource>> ParseModelSources(std::span<const std::string> arguments);
 
 struct LoadOptions {
-  int64_t max_header_bytes = 100'000'000;
-  int max_rank = 8;
+  HeaderLimits header;
+  // If set, only its share of the rows is kept. The rest is still read, verified and fingerprinted.
+  std::optional<Shard> shard;
+  // If set, a model that lacks one of its tables is refused.
+  const Model* predecessor = nullptr;
   // If set, tables go there as its policy says. It must outlive the model.
   Gpu* gpu = nullptr;
   // Receives a line for each tensor that is skipped, and each setting that has no table.
@@ -35,10 +41,10 @@ struct LoadOptions {
   std::stop_token stop;
 };
 
-// Loads a file, a folder of files or a sharded checkpoint as version 1. Every header is checked,
+// Loads a file, a folder of files or a sharded checkpoint. Every header is checked,
 // and the total held against the memory that is left, before any table is allocated. An error is
 // one line that names the file and the cause.
-absl::StatusOr<std::shared_ptr<const Model>> LoadModel(const ModelSource& source,
-                                                       const LoadOptions& options);
+absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
+                                                 const LoadOptions& options);
 
 }  // namespace embag

@@ -5,11 +5,13 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "embag/kernels/pooling.h"
 #include "embag/kernels/views.h"
 #include "server/store/key_index.h"
 #include "server/store/keys.h"
+#include "server/store/shard.h"
 
 namespace embag {
 
@@ -24,32 +26,59 @@ struct TableSettings {
   std::optional<IdMapping> id_mapping;  // Only of a table without keys.
 };
 
-// Totals over the lookups that a table has answered.
+// Totals over the calls that a table has answered, in all its versions.
 struct TableUsage {
   std::atomic<uint64_t> ids = 0;
   std::atomic<uint64_t> bags = 0;
   std::atomic<uint64_t> missing_ids = 0;
+  std::atomic<uint64_t> updated_rows = 0;
 };
 
 // The memory behind a table, which goes when its last owner does.
 using TableMemory = std::shared_ptr<void>;
 
-// One tensor of a model. Constant once loaded, but for its usage.
+// Where a keyed table puts the rows of inserted keys. They are numbered on from the loaded rows.
+// Chunks, because a table of many gigabytes cannot be moved to make it longer.
+struct SpareRows {
+  int chunk_shift = 0;  // A chunk has 2^chunk_shift rows.
+  std::vector<TableMemory> chunks;
+  int64_t used = 0;                // Those that have ever had a key.
+  std::vector<uint32_t> released;  // Rows, loaded or spare, whose key was erased.
+};
+
+// One tensor of a model.
 struct Table {
+  // What a caller is told: a dense table's whole shape, and the rows that a keyed one holds now.
+  Shape ListedShape() const;
+  // Of any row that `keys` gives.
+  RowAddress AddressOf(int64_t row) const;
+  // Whether `tensor` is exactly the table's rows, as it is until keys are inserted or erased.
+  bool IsContiguous() const { return spare.used == 0 && spare.released.empty(); }
+
+  struct KeyedRow {
+    int64_t key;
+    int64_t row;
+  };
+  // In the order of their rows.
+  std::vector<KeyedRow> ListKeys() const;
+
   std::string name;
-  // If set, `tensor`, `rows` and `default_row` hold addresses on it, which the host cannot read.
+  // If set, rows and `default_row` have addresses on it, which the host cannot read.
   Gpu* gpu = nullptr;
+  Shard shard;
+  int64_t file_rows = 0;  // In the model's files, of which `tensor` holds the share of `shard`.
   TensorView tensor;
-  // `tensor` as rows along its first axis. Absent for a scalar.
+  // `tensor` as rows along its first axis. Absent for a scalar, which every shard holds.
   std::optional<TableView> rows;
   std::optional<KeyIndex> keys;  // Absent if rows are named by number.
+  SpareRows spare;
   TableSettings settings;
   // `width` values of PoolAccumulator(rows->layout), or null if the file has no default row.
   std::shared_ptr<const void> default_row;
   int64_t resident_bytes = 0;
   int64_t gpu_bytes = 0;  // Those of `resident_bytes` that are on `gpu`.
   TableMemory memory;     // Owns `tensor.data`.
-  std::unique_ptr<TableUsage> usage = std::make_unique<TableUsage>();
+  std::shared_ptr<TableUsage> usage = std::make_shared<TableUsage>();
 };
 
 }  // namespace embag

@@ -38,19 +38,6 @@ struct Setting {
 // The settings of all the model's files, by key. Each is removed as it is used.
 using Settings = std::map<std::string, Setting>;
 
-absl::Status CheckFormat(const TensorFile& file) {
-  const auto found = file.header().metadata.find(std::string(kFormatKey));
-  if (found == file.header().metadata.end()) return absl::OkStatus();
-  const Setting setting{&file, found->first, found->second};
-  int64_t format = 0;
-  if (!absl::SimpleAtoi(setting.value, &format) || format < 1) {
-    return setting.Refuse("must be a positive integer");
-  }
-  if (format <= kFormat) return absl::OkStatus();
-  return setting.Refuse(absl::StrCat("this release reads format ", kFormat, "; upgrade embag"),
-                        absl::StatusCode::kUnimplemented);
-}
-
 absl::StatusOr<Settings> GatherSettings(std::span<const TensorFile> files) {
   Settings settings;
   for (const TensorFile& file : files) {
@@ -220,6 +207,28 @@ absl::StatusOr<TablePlan> PlanTable(const ModelFiles& model, const TensorLocatio
 }
 
 }  // namespace
+
+absl::Status CheckFormat(const TensorFile& file) {
+  const auto found = file.header().metadata.find(std::string(kFormatKey));
+  if (found == file.header().metadata.end()) return absl::OkStatus();
+  const Setting setting{&file, found->first, found->second};
+  int64_t format = 0;
+  if (!absl::SimpleAtoi(setting.value, &format) || format < 1) {
+    return setting.Refuse("must be a positive integer");
+  }
+  if (format <= kFormat) return absl::OkStatus();
+  return setting.Refuse(absl::StrCat("this release reads format ", kFormat, "; upgrade embag"),
+                        absl::StatusCode::kUnimplemented);
+}
+
+absl::StatusOr<TensorSource> SourceOf(const TensorFile& file, const StoredTensor& stored) {
+  Settings settings;
+  const auto& metadata = file.header().metadata;
+  if (const auto found = metadata.find(stored.name + ".xxh3"); found != metadata.end()) {
+    settings.emplace(found->first, Setting{&file, found->first, found->second});
+  }
+  return PlanSource({&file, &stored}, settings);
+}
 
 absl::StatusOr<std::vector<TablePlan>> PlanTables(const ModelFiles& model,
                                                   const LoadOptions& options) {

@@ -9,14 +9,9 @@
 #include "server/store/model_files.h"
 #include "server/store/model_loader.h"
 #include "server/store/table.h"
+#include "server/store/tensor_source.h"
 
 namespace embag {
-
-struct TensorSource {
-  const TensorFile* file = nullptr;
-  const StoredTensor* stored = nullptr;
-  std::optional<uint64_t> xxh3;  // The hash that the metadata promises.
-};
 
 // All about a table but its values.
 struct TablePlan {
@@ -25,10 +20,17 @@ struct TablePlan {
   TableSettings settings;
   std::optional<TensorSource> keys;         // Of a 64-bit integer type, with the shape [rows].
   std::optional<TensorSource> default_row;  // Of a float type, with the shape [width].
+  std::vector<bool> held_rows;              // For each key, on a shard that has looked them over.
 };
 
 // The plans are in name order, and point into `model`. Warns of each setting that has no table.
 absl::StatusOr<std::vector<TablePlan>> PlanTables(const ModelFiles& model,
                                                   const LoadOptions& options);
+
+// UNIMPLEMENTED if the file is of a later format.
+absl::Status CheckFormat(const TensorFile& file);
+
+// One of the file's tensors, with the checksum that the same file gives for it.
+absl::StatusOr<TensorSource> SourceOf(const TensorFile& file, const StoredTensor& stored);
 
 }  // namespace embag

@@ -21,7 +21,7 @@ absl::StatusOr<int64_t> BytesOnGpu(const TablePlan& plan, Gpu& gpu) {
         absl::StrCat(NameOf(plan), " has quantised rows of ", plan.tensor.shape[1],
                      " columns, too wide for --gpu-slot-bytes; raise that, or use --device=auto"));
   }
-  return SaturatingAdd(GpuMemory::Footprint(plan.values.stored->bytes),
+  return SaturatingAdd(GpuMemory::Footprint(ValueBytes(plan)),
                        plan.default_row ? GpuMemory::Footprint(DefaultRowBytes(plan)) : 0);
 }
 
@@ -37,7 +37,7 @@ absl::StatusOr<std::vector<Placement>> Place(std::span<const TablePlan> plans, G
 
 absl::Status AllocateOnGpu(const TablePlan& plan, Gpu& gpu, TableStorage& storage) {
   storage.gpu = &gpu;
-  EMBAG_ASSIGN_OR_RETURN(storage.values, gpu.memory().Allocate(plan.values.stored->bytes));
+  EMBAG_ASSIGN_OR_RETURN(storage.values, gpu.memory().Allocate(ValueBytes(plan)));
   if (plan.default_row) {
     EMBAG_ASSIGN_OR_RETURN(storage.default_row, gpu.memory().Allocate(DefaultRowBytes(plan)));
   }
@@ -46,6 +46,8 @@ absl::Status AllocateOnGpu(const TablePlan& plan, Gpu& gpu, TableStorage& storag
 
 }  // namespace
 
+int64_t ValueBytes(const TablePlan& plan) { return *StoredBytes(plan.tensor); }
+
 int64_t DefaultRowBytes(const TablePlan& plan) {
   if (!plan.default_row) return 0;
   return SaturatingMultiply(plan.default_row->stored->shape[0],
@@ -53,7 +55,7 @@ int64_t DefaultRowBytes(const TablePlan& plan) {
 }
 
 int64_t KeyIndexBytes(const TablePlan& plan) {
-  return plan.keys ? KeyIndex::BytesFor(plan.keys->stored->shape[0]) : 0;
+  return plan.keys ? KeyIndex::BytesFor(plan.tensor.shape[0]) : 0;
 }
 
 absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TablePlan> plans,
@@ -68,7 +70,7 @@ absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TableP
   };
   for (size_t i = 0; i < plans.size(); ++i) {
     if (places[i] == Placement::kCpu) {
-      on_host(storage[i].values, plans[i].values.stored->bytes);
+      on_host(storage[i].values, ValueBytes(plans[i]));
       on_host(storage[i].default_row, DefaultRowBytes(plans[i]));
     }
     on_host(storage[i].key_index, KeyIndexBytes(plans[i]));

@@ -19,6 +19,7 @@ struct TableStorage {
   TableMemory key_index;  // Always on the host, where ids are resolved.
 };
 
+int64_t ValueBytes(const TablePlan& plan);
 int64_t DefaultRowBytes(const TablePlan& plan);
 int64_t KeyIndexBytes(const TablePlan& plan);
 

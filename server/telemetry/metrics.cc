@@ -8,66 +8,19 @@
 
 #include "prometheus/metric_family.h"
 #include "server/gpu/gpu.h"
+#include "server/telemetry/families.h"
+#include "server/telemetry/model_metrics.h"
 
 namespace embag {
 namespace {
 
 using prometheus::MetricFamily;
 using prometheus::MetricType;
-using Labels = std::vector<prometheus::ClientMetric::Label>;
 
 // A small lookup takes some microseconds, and the largest call several seconds.
 prometheus::Histogram::BucketBoundaries DurationBuckets() {
   return {25e-6, 50e-6, 100e-6, 250e-6, 500e-6, 1e-3, 2.5e-3, 5e-3,
           10e-3, 25e-3, 50e-3,  0.1,    0.25,   0.5,  1,      5};
-}
-
-void AddSample(MetricFamily& family, const Labels& labels, double value) {
-  family.metric.push_back({.label = labels, .counter = {value}, .gauge = {value}});
-}
-
-MetricFamily OneSample(std::string name, std::string help, MetricType type, double value) {
-  MetricFamily family{std::move(name), std::move(help), type};
-  AddSample(family, {}, value);
-  return family;
-}
-
-// A keyed table on a GPU has a second series, for its index on the host.
-void AddResidentBytes(MetricFamily& family, Labels labels, const Table& table) {
-  labels.push_back({"device", "cpu"});
-  if (table.gpu == nullptr || table.keys) {
-    AddSample(family, labels, table.resident_bytes - table.gpu_bytes);
-  }
-  if (table.gpu == nullptr) return;
-  labels.back().value = table.gpu->name();
-  AddSample(family, labels, table.gpu_bytes);
-}
-
-void CollectModels(const Catalog& catalog, std::vector<MetricFamily>& families) {
-  const absl::StatusOr<Catalog::Models> models = catalog.List();
-  families.push_back(OneSample("embag_models_loaded", "1 once every model is loaded, else 0.",
-                               MetricType::Gauge, models.ok() ? 1 : 0));
-  if (!models.ok()) return;
-  MetricFamily version{"embag_model_version", "The current version.", MetricType::Gauge};
-  MetricFamily ids{"embag_table_ids_total", "Ids in answered lookups.", MetricType::Counter};
-  MetricFamily bags{"embag_table_bags_total", "Bags in answered lookups.", MetricType::Counter};
-  MetricFamily missing{"embag_table_missing_ids_total",
-                       "Ids in answered lookups that the table lacks.", MetricType::Counter};
-  MetricFamily resident{"embag_table_resident_bytes", "Memory that the table takes.",
-                        MetricType::Gauge};
-  for (const auto& model : *models) {
-    AddSample(version, {{"model", model->name()}}, model->version());
-    for (const Table& table : model->tables()) {
-      const Labels labels = {{"model", model->name()}, {"table", table.name}};
-      AddSample(ids, labels, table.usage->ids);
-      AddSample(bags, labels, table.usage->bags);
-      AddSample(missing, labels, table.usage->missing_ids);
-      AddResidentBytes(resident, labels, table);
-    }
-  }
-  for (MetricFamily* family : {&version, &ids, &bags, &missing, &resident}) {
-    families.push_back(std::move(*family));
-  }
 }
 
 void CollectGpuMemory(const GpuMemory& memory, std::vector<MetricFamily>& families) {
@@ -136,7 +89,7 @@ Metrics::Metrics(const Catalog& catalog, Gpu* gpu) : catalog_(catalog), gpu_(gpu
 
 std::vector<MetricFamily> Metrics::Collect() const {
   std::vector<MetricFamily> families = registry_.Collect();
-  CollectModels(catalog_, families);
+  for (MetricFamily& family : CollectModels(catalog_)) families.push_back(std::move(family));
   if (gpu_ != nullptr) CollectGpuMemory(gpu_->memory(), families);
   CollectProcess(families);
   return families;

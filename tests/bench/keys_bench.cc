@@ -16,6 +16,7 @@ extern "C" Catalog* NewCatalog(const float* values, int64_t rows, int64_t width,
   Table& table = tables.front();
   table.name.push_back('t');
   table.tensor = ViewOf(values, {rows, width});
+  table.file_rows = rows;
   table.rows = *AsTable(table.tensor);
   if (keys != nullptr) {
     const int64_t bytes[] = {KeyIndex::BytesFor(rows)};
@@ -23,7 +24,8 @@ extern "C" Catalog* NewCatalog(const float* values, int64_t rows, int64_t width,
     if (!table.keys->Append(std::span(keys, rows)).ok()) return nullptr;
   }
   auto* catalog = new Catalog;
-  catalog->Publish({std::make_shared<const Model>("m", 1, "", std::move(tables))});
+  catalog->Put({{std::make_shared<Model>(ModelOrigin{"m"}, std::move(tables))}});
+  catalog->Open();
   return catalog;
 }
 

@@ -12,10 +12,11 @@ namespace {
 using enum absl::StatusCode;
 
 // Each letter of `table_names` is a table.
-std::shared_ptr<const Model> MakeModel(const char* name, const std::string& table_names = "") {
+std::shared_ptr<Model> MakeModel(const char* name, const std::string& table_names = "",
+                                 uint64_t version = 5) {
   std::vector<Table> tables;
   for (const char letter : table_names) tables.push_back({.name = {letter}});
-  return std::make_shared<Model>(name, 5, "", std::move(tables));
+  return std::make_shared<Model>(ModelOrigin{name, version}, std::move(tables));
 }
 
 TEST(Model, FindsTablesAndNamesAFewWhenItCannot) {
@@ -25,34 +26,32 @@ TEST(Model, FindsTablesAndNamesAFewWhenItCannot) {
               FailsWith(kNotFound, R"(no table "x"; it has "a", "b", "c", "d", "e" and 2 more)"));
 }
 
-TEST(Catalog, IsUnavailableUntilPublished) {
-  const Catalog catalog;
-  EXPECT_THAT(catalog.Find("m", 0), FailsWith(kUnavailable, "loading"));
-  EXPECT_THAT(catalog.List(), FailsWith(kUnavailable, "loading"));
+TEST(Catalog, IsUnavailableUntilOpened) {
+  Catalog catalog;
+  catalog.Put({{MakeModel("m")}});
+  EXPECT_THAT(catalog.Find("m", 0).status(), FailsWith(kUnavailable, "loading"));
+  EXPECT_THAT(catalog.List().status(), FailsWith(kUnavailable, "loading"));
 }
 
-TEST(Catalog, FindsAndListsByName) {
+TEST(Catalog, FindsAndListsByNameAndNoNamePicksTheOnlyModel) {
   Catalog catalog;
-  catalog.Publish({MakeModel("c"), MakeModel("a")});
-  EXPECT_EQ(catalog.List().value().front()->name(), "a");
+  catalog.Open();
+  catalog.Put({{MakeModel("c")}});
+  EXPECT_EQ(catalog.Find("", 0).value()->name(), "c");
+  catalog.Put({{MakeModel("a")}});
+  EXPECT_EQ(catalog.List().value().front().name(), "a");
   EXPECT_EQ(catalog.Find("c", 0).value()->name(), "c");
-  EXPECT_THAT(catalog.Find("b", 0), FailsWith(kNotFound, R"("b"; the server has "a", "c")"));
+  EXPECT_THAT(catalog.Find("b", 0).status(),
+              FailsWith(kNotFound, R"("b"; the server has "a", "c")"));
+  EXPECT_THAT(catalog.Find("", 0).status(), FailsWith(kInvalidArgument, R"(one of "a", "c")"));
 }
 
-TEST(Catalog, NoNamePicksTheOnlyModel) {
-  Catalog catalog;
-  catalog.Publish({MakeModel("a")});
-  EXPECT_EQ(catalog.Find("", 0).value()->name(), "a");
-  catalog.Publish({MakeModel("a"), MakeModel("b")});
-  EXPECT_THAT(catalog.Find("", 0), FailsWith(kInvalidArgument, R"(one of "a", "b")"));
-}
-
-TEST(Catalog, OnlyANewerVersionIsWorthARetry) {
-  Catalog catalog;
-  catalog.Publish({MakeModel("a")});
-  EXPECT_THAT(catalog.Find("a", 5), IsOk());
-  EXPECT_THAT(catalog.Find("a", 4), FailsWith(kNotFound, "current version is 5"));
-  EXPECT_THAT(catalog.Find("a", 6), FailsWith(kUnavailable, "current version is 5"));
+TEST(ServedModel, OnlyANewerVersionIsWorthARetry) {
+  const ServedModel served{{MakeModel("a", "", 3), MakeModel("a", "", 5)}};
+  EXPECT_EQ(served.Find(0).value()->version(), 5);
+  EXPECT_EQ(served.Find(3).value()->version(), 3);
+  EXPECT_THAT(served.Find(4), FailsWith(kNotFound, "current version is 5"));
+  EXPECT_THAT(served.Find(6), FailsWith(kUnavailable, "current version is 5"));
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace embag {
 
 class LoaderTest : public FolderTest {
  protected:
-  using Loaded = absl::StatusOr<std::shared_ptr<const Model>>;
+  using Loaded = absl::StatusOr<std::shared_ptr<Model>>;
 
   Loaded Load(const std::filesystem::path& path) const { return LoadModel({"m", path}, options_); }
 

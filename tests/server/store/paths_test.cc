@@ -152,19 +152,10 @@ TEST_F(Paths, WhatAnIndexNamesMustExist) {
   EXPECT_THAT(Load("m"), FailsWith(kNotFound, R"("m/2.safetensors": it lacks tensor "b")"));
 }
 
-TEST_F(Paths, VersionFoldersAndDeltasAreRefusedRatherThanIgnored) {
-  WriteTable("m/t.safetensors", "t");
-  WriteTable("m/2/t.safetensors", "t");
-  EXPECT_THAT(Load("m"), FailsWith(kUnimplemented, R"(such as NAME="m/2")"));
-  EXPECT_THAT(Load("m/2"), IsOk());
-  WriteTable("m/2/deltas/1.safetensors", "t");
-  EXPECT_THAT(Load("m/2"), FailsWith(kUnimplemented, "delta files"));
-}
-
 TEST_F(Paths, LoadingFollowsItsOptions) {
-  options_.max_rank = 1;
+  options_.header.max_rank = 1;
   EXPECT_THAT(LoadTensors({{"t"}}), FailsWith(kResourceExhausted, "--max-rank"));
-  options_.max_header_bytes = 1;
+  options_.header.max_bytes = 1;
   EXPECT_THAT(LoadTensors({{"t"}}), FailsWith(kResourceExhausted, "--max-header-bytes"));
   const std::stop_source stop;
   stop.request_stop();

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <span>
+
+#include "absl/status/status.h"
+
+namespace embag {
+
+// A file that is written under a hidden name, and takes its own only when it is whole. Until then,
+// destruction removes it.
+class StagedFile {
+ public:
+  explicit StagedFile(const std::filesystem::path& path);
+  ~StagedFile();
+
+  StagedFile(const StagedFile&) = delete;
+  StagedFile& operator=(const StagedFile&) = delete;
+
+  // RESOURCE_EXHAUSTED if the disk has no room for `bytes`.
+  absl::Status Open(uint64_t bytes);
+  absl::Status Write(std::span<const std::byte> bytes);
+  absl::Status Commit();
+
+ private:
+  absl::Status LastError() const;
+
+  const std::filesystem::path path_;
+  const std::filesystem::path staging_path_;
+  std::FILE* file_ = nullptr;
+  bool staged_ = false;  // Whether `staging_path_` is ours to remove.
+};
+
+}  // namespace embag

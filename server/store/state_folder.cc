@@ -1,0 +1,298 @@
+#include "server/store/state_folder.h"
+
+#include <chrono>
+#include <mutex>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "embag/kernels/status_macros.h"
+#include "rocksdb/db.h"
+#include "rocksdb/table.h"
+#include "server/base/annotate.h"
+#include "server/base/quote.h"
+#include "server/store/apply_changes.h"
+
+namespace embag {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kStateFormat = 1;
+constexpr char kHeadTag = 'h';
+constexpr char kRowTag = 'r';
+constexpr char kSetTag = 's';
+constexpr char kErasedTag = 'e';
+constexpr size_t kRestoredBytesAtOnce = 4 << 20;
+
+absl::Status ToStatus(const rocksdb::Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  const std::string message = status.ToString();
+  if (status.IsNoSpace()) return absl::ResourceExhaustedError(message);
+  return status.IsCorruption() ? absl::DataLossError(message) : absl::UnavailableError(message);
+}
+
+// Big-endian, so that keys sort by their numbers.
+void AppendNumber(std::string& text, uint64_t number) {
+  for (int shift = 56; shift >= 0; shift -= 8) text.push_back(static_cast<char>(number >> shift));
+}
+
+// The number at position `index` in `text`.
+uint64_t NumberAt(std::string_view text, size_t index) {
+  uint64_t number = 0;
+  for (const uint8_t byte : text.substr(8 * index, 8)) number = number << 8 | byte;
+  return number;
+}
+
+std::string ModelPrefix(char tag, const std::string& name) {
+  std::string key(1, tag);
+  AppendNumber(key, name.size());
+  return key + name;
+}
+
+std::string VersionKey(char tag, const std::string& name, uint64_t version,
+                       const std::string& fingerprint) {
+  std::string key = ModelPrefix(tag, name);
+  AppendNumber(key, version);
+  return key + fingerprint;
+}
+
+std::string VersionKey(char tag, const Model& model) {
+  return VersionKey(tag, model.name(), model.version(), model.fingerprint());
+}
+
+absl::Status Damaged() { return absl::DataLossError("it holds a record that embag did not write"); }
+
+absl::StatusOr<Revision> ParseHead(std::string_view value) {
+  if (value.size() != 16) return Damaged();
+  const std::chrono::microseconds time(static_cast<int64_t>(NumberAt(value, 1)));
+  return Revision{NumberAt(value, 0), WallTime(time)};
+}
+
+// Number 0 if there is none.
+absl::StatusOr<Revision> ReadHead(rocksdb::DB& database, const Model& model) {
+  std::string value;
+  const rocksdb::Status status = database.Get({}, VersionKey(kHeadTag, model), &value);
+  if (status.IsNotFound()) return Revision{};
+  EMBAG_RETURN_IF_ERROR(ToStatus(status));
+  return ParseHead(value);
+}
+
+// Visits each record under `prefix`, with the rest of its key.
+absl::Status Scan(rocksdb::DB& database, const std::string& prefix,
+                  absl::FunctionRef<absl::Status(std::string_view, std::string_view)> visit) {
+  const std::unique_ptr<rocksdb::Iterator> record(database.NewIterator({}));
+  for (record->Seek(prefix); record->Valid() && record->key().starts_with(prefix); record->Next()) {
+    EMBAG_RETURN_IF_ERROR(
+        visit(record->key().ToStringView().substr(prefix.size()), record->value().ToStringView()));
+  }
+  return ToStatus(record->status());
+}
+
+absl::Status AddRecord(const Model& model, std::string_view key, std::string_view value,
+                       std::vector<TableChange>& changes) {
+  if (key.size() != 16 || value.empty() || NumberAt(key, 0) >= model.tables().size()) {
+    return Damaged();
+  }
+  const Table& table = model.tables()[NumberAt(key, 0)];
+  const uint64_t id = NumberAt(key, 1);
+  const bool erase = value.front() == kErasedTag;
+  const auto row = std::as_bytes(std::span(value).subspan(1));
+  if (!table.rows || std::ssize(row) != (erase ? 0 : table.rows->layout.row_bytes()) ||
+      (!table.keys && id >= static_cast<uint64_t>(table.rows->rows))) {
+    return Damaged();
+  }
+  if (changes.empty() || changes.back().table != &table || changes.back().erase != erase) {
+    changes.push_back({.table = &table, .erase = erase});
+  }
+  changes.back().ids.push_back(static_cast<int64_t>(id));
+  changes.back().rows.insert(changes.back().rows.end(), row.begin(), row.end());
+  return absl::OkStatus();
+}
+
+absl::Status CheckStateFormat(const fs::path& folder, StateFolder::Access access) {
+  rocksdb::Env* const files = rocksdb::Env::Default();
+  const fs::path path = folder / "format";
+  std::error_code error;
+  if (access == StateFolder::Access::kWrite && !fs::exists(path, error)) {
+    fs::create_directories(folder, error);
+    if (error) return absl::ErrnoToStatus(error.value(), "cannot create it");
+    const fs::path staged = folder / ".format";
+    EMBAG_RETURN_IF_ERROR(ToStatus(rocksdb::WriteStringToFile(
+        files, absl::StrCat(kStateFormat, "\n"), staged, /*should_sync=*/true)));
+    EMBAG_RETURN_IF_ERROR(ToStatus(files->RenameFile(staged, path)));
+  }
+  std::string text;
+  EMBAG_RETURN_IF_ERROR(ToStatus(rocksdb::ReadFileToString(files, path, &text)));
+  if (int format = 0; absl::SimpleAtoi(text, &format) && format == kStateFormat) {
+    return absl::OkStatus();
+  }
+  return absl::UnimplementedError(absl::StrCat("its format is ", Quote(text),
+                                               ", but this release reads format ", kStateFormat));
+}
+
+rocksdb::Options DatabaseOptions() {
+  rocksdb::Options options;
+  options.create_if_missing = true;
+  // The default would drop acknowledged updates without a word if the log's middle were damaged.
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  // Rows do not compress, and are read only at a restart. This style rewrites them least often.
+  options.compression = rocksdb::kNoCompression;
+  options.compaction_style = rocksdb::kCompactionStyleUniversal;
+  rocksdb::BlockBasedTableOptions tables;
+  tables.no_block_cache = true;
+  tables.block_size = 64 << 10;
+  tables.checksum = rocksdb::kXXH3;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
+  // These bound all that grows with the calls rather than with the rows.
+  options.write_buffer_size = 16 << 20;
+  options.max_manifest_file_size = 1 << 20;
+  options.info_log_level = rocksdb::WARN_LEVEL;
+  options.max_log_file_size = 1 << 20;
+  options.keep_log_file_num = 2;
+  options.stats_dump_period_sec = 0;
+  return options;
+}
+
+std::vector<std::string> FilesOf(const std::string& folder) {
+  std::vector<std::string> names;
+  rocksdb::Env::Default()->GetChildren(folder, &names);  // If it fails, so does opening.
+  return names;
+}
+
+}  // namespace
+
+StateFolder::StateFolder(fs::path path) : path_(std::move(path)) {}
+
+StateFolder::~StateFolder() = default;
+
+absl::StatusOr<std::unique_ptr<StateFolder>> StateFolder::Open(const fs::path& path,
+                                                               Access access) {
+  std::unique_ptr<StateFolder> folder(new StateFolder(path));
+  absl::Status status = CheckStateFormat(path, access);
+  if (status.ok()) status = folder->OpenDatabase(access);
+  if (!status.ok()) return Annotate(Quote(path.native()), status);
+  return folder;
+}
+
+absl::Status StateFolder::OpenDatabase(Access access) {
+  const std::string path = path_ / "rocksdb";
+  const std::vector<std::string> files = FilesOf(path);
+  rocksdb::DB* database = nullptr;
+  const rocksdb::Status status =
+      access == Access::kWrite ? rocksdb::DB::Open(DatabaseOptions(), path, &database)
+                               : rocksdb::DB::OpenForReadOnly(DatabaseOptions(), path, &database);
+  database_.reset(database);
+  // A reader can miss a log that the writer replaces at this very moment.
+  if (access == Access::kRead && FilesOf(path) != files) {
+    return absl::AbortedError("a server changed it while it was being opened; try again");
+  }
+  if (status.IsIOError() && status.ToString().find("/LOCK") != std::string::npos) {
+    return Annotate("another server may be using it", ToStatus(status));
+  }
+  return ToStatus(status);
+}
+
+absl::Status StateFolder::Use(absl::FunctionRef<absl::Status(rocksdb::DB&)> work) {
+  std::shared_lock shared(mutex_);
+  while (database_ == nullptr) {
+    shared.unlock();
+    if (const std::lock_guard lock(mutex_); database_ == nullptr) {
+      EMBAG_RETURN_IF_ERROR(Annotate(Quote(path_.native()), OpenDatabase(Access::kWrite)));
+    }
+    shared.lock();
+  }
+  return Annotate(Quote(path_.native()), work(*database_));
+}
+
+absl::Status StateFolder::Restore(Model& model, const std::stop_token& stop) {
+  return Use([&](rocksdb::DB& database) -> absl::Status {
+    EMBAG_ASSIGN_OR_RETURN(const Revision revision, ReadHead(database, model));
+    if (revision.number == 0) return absl::OkStatus();
+    std::vector<TableChange> changes;
+    size_t bytes = 0;
+    const auto add = [&](std::string_view key, std::string_view value) -> absl::Status {
+      EMBAG_RETURN_IF_ERROR(AddRecord(model, key, value, changes));
+      bytes += key.size() + value.size();
+      if (bytes < kRestoredBytesAtOnce) return absl::OkStatus();
+      if (stop.stop_requested()) return absl::CancelledError("reading was stopped");
+      bytes = 0;
+      return ApplyChanges(model, std::exchange(changes, {}), revision);
+    };
+    EMBAG_RETURN_IF_ERROR(Scan(database, VersionKey(kRowTag, model), add));
+    return ApplyChanges(model, changes, revision);
+  });
+}
+
+absl::Status StateFolder::Record(const Model& model, std::span<const TableChange> changes,
+                                 const Revision& revision) {
+  rocksdb::WriteBatch batch;
+  const std::string prefix = VersionKey(kRowTag, model);
+  std::string key;
+  std::string value;
+  for (const TableChange& change : changes) {
+    for (size_t i = 0; i < change.ids.size(); ++i) {
+      key = prefix;
+      AppendNumber(key, change.table - model.tables().data());
+      AppendNumber(key, change.ids[i]);
+      value.assign(1, change.erase ? kErasedTag : kSetTag);
+      value.append(reinterpret_cast<const char*>(change.Row(i).data()), change.Row(i).size());
+      EMBAG_RETURN_IF_ERROR(ToStatus(batch.Put(key, value)));
+    }
+  }
+  value.clear();
+  AppendNumber(value, revision.number);
+  AppendNumber(value, revision.time.time_since_epoch() / std::chrono::microseconds(1));
+  EMBAG_RETURN_IF_ERROR(ToStatus(batch.Put(VersionKey(kHeadTag, model), value)));
+
+  bool write_failed = false;
+  absl::Status status = Use([&](rocksdb::DB& database) -> absl::Status {
+    // They differ if a write reached the disk although it was reported to have failed.
+    EMBAG_ASSIGN_OR_RETURN(const Revision stored, ReadHead(database, model));
+    if (stored.number != model.revision().number) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("it holds revision ", stored.number, ", but the server has revision ",
+                       model.revision().number, "; restart the server"));
+    }
+    rocksdb::WriteOptions options;
+    options.sync = true;
+    const rocksdb::Status written = database.Write(options, &batch);
+    write_failed = !written.ok();
+    return ToStatus(written);
+  });
+  // RocksDB refuses all writes after one has failed. Opening it again drops the torn record.
+  if (write_failed) {
+    const std::lock_guard lock(mutex_);
+    database_.reset();
+  }
+  return status;
+}
+
+absl::Status StateFolder::Forget(const std::string& model_name,
+                                 absl::FunctionRef<bool(const Entry&)> is_obsolete) {
+  return Use([&](rocksdb::DB& database) -> absl::Status {
+    rocksdb::WriteBatch batch;
+    const auto judge = [&](std::string_view key, std::string_view value) -> absl::Status {
+      if (key.size() < 8) return Damaged();
+      Entry entry{NumberAt(key, 0), std::string(key.substr(8))};
+      EMBAG_ASSIGN_OR_RETURN(entry.revision, ParseHead(value));
+      if (!is_obsolete(entry)) return absl::OkStatus();
+      for (const char tag : {kHeadTag, kRowTag}) {
+        const std::string first = VersionKey(tag, model_name, entry.version, entry.fingerprint);
+        EMBAG_RETURN_IF_ERROR(ToStatus(batch.DeleteRange(first, first + "\xFF")));
+      }
+      return absl::OkStatus();
+    };
+    EMBAG_RETURN_IF_ERROR(Scan(database, ModelPrefix(kHeadTag, model_name), judge));
+    if (batch.Count() == 0) return absl::OkStatus();
+    EMBAG_RETURN_IF_ERROR(ToStatus(database.Write({}, &batch)));
+    rocksdb::CompactRangeOptions options;
+    options.exclusive_manual_compaction = false;  // Else updates would stall behind it.
+    return ToStatus(database.CompactRange(options, nullptr, nullptr));
+  });
+}
+
+}  // namespace embag

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "prometheus/metric_family.h"
+#include "server/store/catalog.h"
+
+namespace embag {
+
+// The series of each model and of its current version's tables.
+std::vector<prometheus::MetricFamily> CollectModels(const Catalog& catalog);
+
+}  // namespace embag

@@ -1,0 +1,34 @@
+#include "server/versions/fold.h"
+
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "embag/kernels/status_macros.h"
+#include "server/base/quote.h"
+#include "server/store/save_model.h"
+#include "server/versions/model_keeper.h"
+
+namespace embag {
+
+absl::Status Fold(const ModelSource& source, const KeepOptions& options,
+                  const std::filesystem::path& out) {
+  if (std::error_code error; out.extension() != ".safetensors" || exists(out, error)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--fold-into ", Quote(out.native()),
+                     " must be a new file whose name ends in .safetensors"));
+  }
+  Catalog catalog;
+  EMBAG_RETURN_IF_ERROR(ModelKeeper(source, options, catalog).Start());
+  catalog.Open();
+  EMBAG_ASSIGN_OR_RETURN(const ServedModel served, catalog.FindModel(source.name));
+  for (const LoadFailure& failure : served.failures) {
+    if (failure.delta != 0) return absl::FailedPreconditionError(failure.message);
+  }
+  const Model& model = *served.versions.back();
+  EMBAG_RETURN_IF_ERROR(SaveModel(model, out, options.load.stop));
+  options.inform(absl::StrCat("wrote version ", model.version(), " at revision ",
+                              model.revision().number, " to ", Quote(out.native())));
+  return absl::OkStatus();
+}
+
+}  // namespace embag
