@@ -4,7 +4,7 @@ set(generated_dir ${PROJECT_BINARY_DIR}/generated)
 # No gRPC stubs: they are slow to compile, and both the server and the client name methods by text.
 set(protos
   embag/v1/tensor embag/v1/lookup embag/v1/tensor_ops embag/v1/models
-  embag/v1/admin_service embag/v1/embedding_service grpc/health/v1/health)
+  embag/v1/admin_service embag/v1/embedding_service embag/v1/shard_service grpc/health/v1/health)
 
 list(TRANSFORM protos PREPEND ${generated_dir}/ OUTPUT_VARIABLE stems)
 list(TRANSFORM stems APPEND .pb.cc OUTPUT_VARIABLE sources)
