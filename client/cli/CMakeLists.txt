@@ -3,6 +3,7 @@ embag_library(cli UNITY
     bench.cc
     connection.cc
     id_sampler.cc
+    interruptible_file.cc
     latency_histogram.cc
     load.cc
     models.cc
@@ -11,10 +12,13 @@ embag_library(cli UNITY
     queries.cc
     request_file.cc
     request_pool.cc
-    staged_file.cc
     synth.cc
+    update.cc
   PUBLIC embag::base embag::client absl::random_distributions
-  PRIVATE nlohmann_json::nlohmann_json)
+  PRIVATE embag::formats nlohmann_json::nlohmann_json)
+# Only these two have hot loops. Optimising the rest, which is mostly JSON, would double the build.
+target_compile_options(embag_cli PRIVATE -Og)
+set_source_files_properties(id_sampler.cc synth.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 add_executable(embag main.cc)
 target_link_libraries(embag PRIVATE embag::cli CLI11::CLI11)

@@ -78,16 +78,24 @@ class Arguments {
     return Parsed(name, "NAME", target, parse, help + "\nOne of: " + Names(choices));
   }
 
-  // All remaining positional arguments, each a list of integers, or of words if the flag
-  // behind `as_words`, declared earlier, is given.
-  CLI::Option* Lists(const std::string& name, Ragged& target, const std::string& help,
-                     const bool* as_words = nullptr) {
-    const auto assign = [name, &target, as_words](const std::vector<std::string>& lists) {
-      target =
-          ValueOrThrow(name, as_words && *as_words ? ParseRaggedWords(lists) : ParseRagged(lists));
+  // All remaining positional arguments, which `parse` takes as a vector.
+  template <class Target, class Parser>
+  CLI::Option* Rest(const std::string& name, const char* type, Target& target, Parser parse,
+                    const std::string& help) {
+    const auto assign = [name, &target, parse](const std::vector<std::string>& arguments) {
+      target = ValueOrThrow(name, parse(arguments));
     };
-    return Named(name, "N,N...",
+    return Named(name, type,
                  command_->add_option_function<std::vector<std::string>>(name, assign, help));
+  }
+
+  // Text that may not be empty: an unset variable in a script must not drop the option unseen.
+  CLI::Option* Filled(const std::string& name, const char* type, std::string& target,
+                      const std::string& help) {
+    return Add(name, type, help, [name, &target](const std::string& text) {
+      if (text.empty()) throw CLI::ValidationError(name, "it is empty");
+      target = text;
+    });
   }
 
   // "sum, mean, max"

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <string>
 #include <utility>
@@ -25,6 +26,56 @@ void KeepFreedMemory() {
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
 }
 
+// A fixed rate must hold however many calls are in flight, so those calls do not each get a thread.
+bool IsAsynchronous(const BenchOptions& options) { return options.load.rate && !options.stream; }
+
+int Concurrency(const BenchOptions& options) {
+  if (options.concurrency) return *options.concurrency;
+  if (!options.load.rate) return kClosedLoopConcurrency;
+  return options.stream ? kFixedRateStreams : kFixedRateConcurrency;
+}
+
+absl::StatusOr<uint64_t> VersionOf(const absl::StatusOr<client::LookupResult>& result) {
+  if (!result.ok()) return result.status();
+  return result->version;
+}
+
+// Makes a benchmark's lookups in the way that its options ask for.
+class Sender {
+ public:
+  Sender(const client::Client& client, const RequestPool& pool, const BenchOptions& options)
+      : client_(client), pool_(pool), options_(options) {}
+
+  // Opens every stream or connection, and so ends a run that could only be refused.
+  absl::Status Connect() {
+    const client::LookupRequest trial = pool_[pool_.size() - 1];
+    for (int i = 0; i < (options_.stream ? Concurrency(options_) : options_.connections); ++i) {
+      if (options_.stream) streams_.push_back(client_.OpenLookupStream());
+      EMBAG_RETURN_IF_ERROR(
+          (options_.stream ? streams_.back().Lookup(trial) : client_.Lookup(trial)).status());
+    }
+    return absl::OkStatus();
+  }
+
+  void Start(DueCall call) {
+    const client::LookupRequest request = pool_[call.index];
+    auto done = [done = std::move(call.done)](const auto& result) { done(VersionOf(result)); };
+    if (IsAsynchronous(options_)) {
+      client_.LookupAsync(request, std::move(done), {.timeout = call.timeout});
+    } else if (options_.stream) {
+      done(streams_[call.thread].Lookup(request, call.timeout));
+    } else {
+      done(client_.Lookup(request, {.timeout = call.timeout}));
+    }
+  }
+
+ private:
+  const client::Client& client_;
+  const RequestPool& pool_;
+  const BenchOptions& options_;
+  std::vector<client::LookupStream> streams_;  // One for each thread.
+};
+
 int64_t FailedCalls(const LoadReport& report) {
   int64_t failed = 0;
   for (const auto& [code, count] : report.failures) failed += count;
@@ -45,9 +96,9 @@ void PrintPlan(const BenchOptions& options, const RequestPool& pool) {
   fmt::print("traffic     {}: {} features, batch {}, {} {} ids a call\n", Printable(pool.model()),
              pool.features(), options.traffic.batch, pool.ids_per_request(),
              zipf ? fmt::format("Zipf({})", *zipf) : "uniform");
-  fmt::print("load        {}, concurrency {}, connections {}\n",
-             rate ? fmt::format("{} calls/s", *rate) : "closed loop", options.load.callers(),
-             options.connections);
+  fmt::print("load        {}, concurrency {}, connections {}{}\n",
+             rate ? fmt::format("{} calls/s", *rate) : "closed loop", Concurrency(options),
+             options.connections, options.stream ? ", streamed" : "");
   std::fflush(stdout);
 }
 
@@ -56,6 +107,9 @@ void PrintReport(const BenchOptions& options, const RequestPool& pool, const Loa
              FailedCalls(report), absl::ToDoubleSeconds(report.elapsed));
   for (const auto& [code, count] : report.failures) {
     fmt::print("failed      {} {}\n", count, absl::StatusCodeToString(code));
+  }
+  if (report.unsent > 0) {
+    fmt::print("unsent      {} of them, held back past --timeout\n", report.unsent);
   }
   if (report.latencies.count() == 0) return;
   const double rate = CallsPerSecond(report);
@@ -66,6 +120,12 @@ void PrintReport(const BenchOptions& options, const RequestPool& pool, const Loa
     quantiles.push_back(fmt::format("{} {:.3f} ms", name, QuantileMilliseconds(report, per_mille)));
   }
   fmt::print("latency     {}\n", fmt::join(quantiles, ", "));
+  std::vector<std::string> versions;
+  for (const auto& [version, calls] : report.versions) {
+    versions.push_back(fmt::format("{} in {} calls", version, calls));
+  }
+  fmt::print("versions    {}\n", fmt::join(versions, ", "));
+  fmt::print("own CPU     {:.2f} s\n", absl::ToDoubleSeconds(report.cpu));
 }
 
 void PrintReportJson(const BenchOptions& options, const RequestPool& pool,
@@ -75,6 +135,8 @@ void PrintReportJson(const BenchOptions& options, const RequestPool& pool,
   for (const auto& [code, count] : report.failures) {
     failures[absl::StatusCodeToString(code)] = count;
   }
+  Json versions = Json::object();
+  for (const auto& [version, calls] : report.versions) versions[std::to_string(version)] = calls;
   Json latencies;
   if (report.latencies.count() > 0) {
     for (const auto& [name, per_mille] : kQuantiles) {
@@ -89,11 +151,15 @@ void PrintReportJson(const BenchOptions& options, const RequestPool& pool,
                      {"ids_per_call", pool.ids_per_request()},
                      {"zipf", or_null(options.traffic.zipf_exponent)},
                      {"rate", or_null(options.load.rate)},
-                     {"concurrency", options.load.callers()},
+                     {"stream", options.stream},
+                     {"concurrency", Concurrency(options)},
                      {"connections", options.connections},
                      {"seconds", absl::ToDoubleSeconds(report.elapsed)},
                      {"succeeded", report.latencies.count()},
                      {"failed", std::move(failures)},
+                     {"unsent", report.unsent},
+                     {"versions", std::move(versions)},
+                     {"cpu_seconds", absl::ToDoubleSeconds(report.cpu)},
                      {"calls_per_second", rate},
                      {"samples_per_second", rate * options.traffic.batch},
                      {"ids_per_second", rate * pool.ids_per_request()},
@@ -104,6 +170,15 @@ void PrintReportJson(const BenchOptions& options, const RequestPool& pool,
 }  // namespace
 
 absl::Status RunBench(const Connection& connection, const BenchOptions& options) {
+  LoadOptions load = options.load;
+  load.max_in_flight = Concurrency(options);
+  load.threads = IsAsynchronous(options) ? std::min(options.connections, load.max_in_flight)
+                                         : load.max_in_flight;
+  if (load.threads > kMostThreadsOrSockets) {
+    return absl::InvalidArgumentError(
+        fmt::format("--concurrency {} is over {}, which takes --rate and no --stream", load.threads,
+                    kMostThreadsOrSockets));
+  }
   KeepFreedMemory();
   const client::Client client = connection.Open(options.connections);
   EMBAG_ASSIGN_OR_RETURN(const auto models, client.ListModels());
@@ -116,16 +191,11 @@ absl::Status RunBench(const Connection& connection, const BenchOptions& options)
                          RequestPool::Generate(models, traffic, sample_keys));
   if (!options.requests_path.empty()) return WriteRequestFile(pool, options.requests_path);
 
-  // These open every connection, and end a run that could only be refused.
-  for (int i = 0; i < options.connections; ++i) {
-    EMBAG_RETURN_IF_ERROR(client.Lookup(pool[pool.size() - 1]).status());
-  }
-
+  Sender sender(client, pool, options);
+  EMBAG_RETURN_IF_ERROR(sender.Connect());
   if (!options.json) PrintPlan(options, pool);
   const LoadReport report =
-      RunLoad(options.load, connection.timeout, [&](int64_t index, absl::Duration timeout) {
-        return client.Lookup(pool[index], {.timeout = timeout}).status();
-      });
+      RunLoad(load, connection.timeout, [&](DueCall call) { sender.Start(std::move(call)); });
   (options.json ? PrintReportJson : PrintReport)(options, pool, report);
 
   const int64_t failed = FailedCalls(report);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -10,9 +11,16 @@
 
 namespace embag::cli {
 
+inline constexpr int kMostThreadsOrSockets = 1000;
+inline constexpr int kClosedLoopConcurrency = 4;
+inline constexpr int kFixedRateConcurrency = 1000;
+inline constexpr int kFixedRateStreams = 64;
+
 struct BenchOptions {
   TrafficOptions traffic;
-  LoadOptions load;
+  LoadOptions load;  // RunBench works out its threads and its calls in flight.
+  bool stream = false;
+  std::optional<int> concurrency;  // The most calls in flight. Absent: one of the constants above.
   int connections = 1;
   bool json = false;
   std::string requests_path;  // If set, the requests are written there and not sent.

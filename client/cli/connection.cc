@@ -1,8 +1,15 @@
 #include "client/cli/connection.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <chrono>
+#include <cstdio>
+#include <memory>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "fmt/format.h"
 #include "server/base/annotate.h"
@@ -10,6 +17,28 @@
 
 namespace embag::cli {
 namespace {
+
+absl::StatusOr<std::string> ReadToken(const std::string& path) {
+  constexpr size_t kMaxBytes = 4096;  // gRPC allows a call 8 KiB of headers.
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (!file) return absl::ErrnoToStatus(errno, "cannot open it");
+  std::string text(kMaxBytes + 1, '\0');
+  text.resize(std::fread(text.data(), 1, text.size(), file.get()));
+  if (std::ferror(file.get()) != 0) return absl::ErrnoToStatus(errno, "cannot read it");
+  if (text.size() > kMaxBytes) {
+    return absl::InvalidArgumentError(fmt::format("it is over {} bytes long", kMaxBytes));
+  }
+  constexpr char kByteOrderMark[] = "\xEF\xBB\xBF";
+  const std::string token(absl::StripAsciiWhitespace(absl::StripPrefix(text, kByteOrderMark)));
+  if (token.empty()) return absl::InvalidArgumentError("it holds no token");
+  if (std::ranges::all_of(token, absl::ascii_isprint)) return token;
+  return absl::InvalidArgumentError("it must hold one line of printable ASCII");
+}
+
+bool UsesTls(const Connection& connection) {
+  const auto& [ca_file, cert_file, key_file, server_name] = connection.tls;
+  return connection.use_tls || !(ca_file + cert_file + key_file + server_name).empty();
+}
 
 absl::Status AskHealth(const Connection& connection, const std::string& service,
                        absl::Duration timeout) {
@@ -26,12 +55,42 @@ absl::Status AskHealth(const Connection& connection, const std::string& service,
 
 }  // namespace
 
+absl::Status Connection::LoadCredentials() {
+  if (!token_file.empty()) {
+    const absl::StatusOr<std::string> read = ReadToken(token_file);
+    if (!read.ok()) return Annotate("--token-file " + Quote(token_file), read.status());
+    token = *read;
+  }
+  return UsesTls(*this) ? Open().status() : absl::OkStatus();
+}
+
+client::Client Connection::Open(int connections) const {
+  client::ClientOptions options{.timeout = timeout,
+                                .connections = connections,
+                                .callback_threads = connections,
+                                .token = token};
+  if (UsesTls(*this)) options.tls = tls;
+  return client::Client(address, options);
+}
+
 absl::Status Connection::Explain(const absl::Status& status) const {
   if (absl::IsDeadlineExceeded(status)) {
     return absl::DeadlineExceededError(fmt::format("no answer from {} in time; --timeout is {} s",
                                                    Quote(address), absl::ToDoubleSeconds(timeout)));
   }
-  return absl::IsUnavailable(status) ? Annotate(Quote(address), status) : status;
+  const auto with_advice = [&](const char* advice) {
+    return absl::Status(status.code(), absl::StrCat(status.message(), advice));
+  };
+  if (absl::IsUnauthenticated(status) && token.empty()) return with_advice("; give --token-file");
+  if (!absl::IsUnavailable(status)) return status;
+  // This is all that gRPC says when a server hangs up for want of TLS or of a certificate.
+  const bool hung_up = absl::StrContains(status.message(), "failed to connect") &&
+                       (absl::StrContains(status.message(), "Socket closed") ||
+                        absl::StrContains(status.message(), "reset by peer"));
+  if (!hung_up) return Annotate(Quote(address), status);
+  return Annotate(Quote(address),
+                  with_advice(UsesTls(*this) ? "; does it take this --cert-file, or need one?"
+                                             : "; does it need --tls?"));
 }
 
 absl::Status RunHealth(const Connection& connection, const HealthOptions& options) {

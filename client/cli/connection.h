@@ -12,10 +12,16 @@ namespace embag::cli {
 struct Connection {
   std::string address = "127.0.0.1:50051";
   absl::Duration timeout = absl::Seconds(10);  // Of each call.
+  bool use_tls = false;                        // Implied by anything in `tls`.
+  client::TlsOptions tls;
+  std::string token_file;
+  std::string token;
 
-  client::Client Open(int connections = 1) const {
-    return client::Client(address, {.timeout = timeout, .connections = connections});
-  }
+  // Reads the token, and checks it and the TLS files. Comes before Open.
+  absl::Status LoadCredentials();
+
+  // Has a callback thread for each connection.
+  client::Client Open(int connections = 1) const;
 
   // `status`, with the address and the way out added where gRPC's own message lacks them.
   absl::Status Explain(const absl::Status& status) const;

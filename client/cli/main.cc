@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "CLI/CLI.hpp"
@@ -20,6 +21,8 @@
 #include "client/cli/print.h"
 #include "client/cli/queries.h"
 #include "client/cli/synth.h"
+#include "client/cli/update.h"
+#include "embag/kernels/status_macros.h"
 #include "server/base/quote.h"
 
 namespace embag::cli {
@@ -37,6 +40,11 @@ constexpr DataType kNumericTypes[] = {DataType::kFloat32, DataType::kFloat16, Da
                                       DataType::kUint16,  DataType::kUint32,  DataType::kUint64};
 constexpr Encoding kEncodings[] = {Encoding::kPlain, Encoding::kRowwiseUint8,
                                    Encoding::kRowwiseUint4, Encoding::kRowwiseUint2};
+
+// CLI11 sets options in the order of their declaration, so --text must be declared first.
+absl::StatusOr<Ragged> ParseNames(const std::vector<std::string>& lists, bool text_keys) {
+  return text_keys ? ParseRaggedWords(lists) : ParseRagged(lists);
+}
 
 void DeclareJson(Arguments& add, bool& json) { add.Flag("--json", json, "Print JSON, in full"); }
 
@@ -56,8 +64,9 @@ void Declare(Arguments& add, ModelsOptions& options) { DeclareJson(add, options.
 void Declare(Arguments& add, LookupOptions& options) {
   DeclareQuery(add, options);
   add.Flag("--text", options.text_keys, "The bags hold text keys, as in cat,dog fish");
-  add.Lists("bags", options.bags, "An argument for each bag, as in 1,2,3 4,5; - is an empty bag",
-            &options.text_keys);
+  const auto parse_bags = [&](const auto& bags) { return ParseNames(bags, options.text_keys); };
+  add.Rest("bags", "N,N...", options.bags, parse_bags,
+           "An argument for each bag, as in 1,2,3 4,5; - is an empty bag");
   add.Choice("--pooling", options.pooling, kAllPoolings, "Default: the table's, else sum");
   add.Parsed(
       "--weights", "X,X...", options.weights,
@@ -79,7 +88,8 @@ void Declare(Arguments& add, GatherOptions& options) {
 
 void Declare(Arguments& add, GatherNDOptions& options) {
   DeclareQuery(add, options);
-  add.Lists("coordinates", options.coordinates, "An argument for each, as in 0,1 2,3");
+  add.Rest("coordinates", "N,N...", options.coordinates, ParseRagged,
+           "An argument for each, as in 0,1 2,3");
   add.Integers("--shape", options.shape, "Of all the indices; default: [coordinates, length]");
   add.Integer("--batch-dims", options.batch_dims, 0, INT32_MAX,
               "Leading dimensions that table and indices share");
@@ -101,6 +111,25 @@ void Declare(Arguments& add, ReduceOptions& options) {
       ->excludes(rows);
 }
 
+void Declare(Arguments& add, UpdateOptions& options) {
+  DeclareQuery(add, options);
+  add.Flag("--text", options.text_keys, "Rows are named by text keys, as in cat=0.5,1.5");
+  const auto parse_rows = [&](const auto& rows) {
+    return ParseAssignments(rows, options.text_keys);
+  };
+  add.Rest("rows", "ID=X,X...", options.rows, parse_rows, "An argument for each, as in 7=0.5,1.5")
+      ->required(false);
+  const auto parse_list = [&](const std::string& list) {
+    return ParseNames({list}, options.text_keys);
+  };
+  add.Parsed("--erase", "ID,ID...", options.erase, parse_list, "Erase these before setting any");
+  CLI::Option* ids = add.Filled("--ids-file", "FILE", options.ids_file, "A .npy vector of ids");
+  ids->needs(add.Filled("--rows-file", "FILE", options.rows_file, "A .npy array of their rows")
+                 ->needs(ids));
+  add.Integer("--if-revision", options.if_revision, 0, INT64_MAX,
+              "Fail unless the version stands at this revision");
+}
+
 void Declare(Arguments& add, HealthOptions& options) {
   add.Text("--service", options.service, "As in liveness; default: the whole server");
   add.Seconds("--wait", options.wait, 0, "Keep asking for this long");
@@ -118,7 +147,6 @@ void Declare(Arguments& add, SynthOptions& options) {
 }
 
 void Declare(Arguments& add, BenchOptions& options) {
-  constexpr int kMostThreadsOrSockets = 1000;
   TrafficOptions& traffic = options.traffic;
   DeclareModel(add, traffic.model);
   add.Text("--table", traffic.tables, "May be repeated; default: all");
@@ -138,9 +166,11 @@ void Declare(Arguments& add, BenchOptions& options) {
   add.Seconds("--duration", load.duration, kShortestSeconds, "How long to measure");
   add.Seconds("--warm-up", load.warm_up, 0, "How long to send before that");
   add.Number("--rate", load.rate, 0.001, 1e6, "Calls per second; default: a closed loop");
-  add.Integer("--concurrency", load.concurrency, 1, kMostThreadsOrSockets,
+  add.Flag("--stream", options.stream, "Send over LookupStream, a stream for each call in flight");
+  add.Integer("--concurrency", options.concurrency, 1, 100'000,
               "The most calls in flight; default: " + std::to_string(kClosedLoopConcurrency) +
-                  ", or " + std::to_string(kFixedRateConcurrency) + " with --rate");
+                  ", with --rate " + std::to_string(kFixedRateConcurrency) +
+                  ", with --rate and --stream " + std::to_string(kFixedRateStreams));
   add.Integer("--connections", options.connections, 1, kMostThreadsOrSockets, "To each server")
       ->default_val(options.connections);
   add.Text("--write-requests", options.requests_path, "Send nothing, but write ghz's data file");
@@ -150,7 +180,7 @@ void Declare(Arguments& add, BenchOptions& options) {
 }
 
 // What the command line asked for.
-using Action = std::function<absl::Status(const Connection&)>;
+using Action = std::function<absl::Status(Connection&)>;
 
 template <class Options>
 void AddCommand(CLI::App& app, Action& action, const char* name, const char* summary,
@@ -160,25 +190,46 @@ void AddCommand(CLI::App& app, Action& action, const char* name, const char* sum
   Arguments add(command);
   Declare(add, *options);
   command->callback([&action, options, run] {
-    action = [options, run](const Connection& connection) { return run(connection, *options); };
+    action = [options, run](Connection& connection) {
+      if (!std::is_same_v<Options, SynthOptions>)
+        EMBAG_RETURN_IF_ERROR(connection.LoadCredentials());
+      return run(connection, *options);
+    };
   });
+}
+
+void Declare(Arguments& add, Connection& connection) {
+  add.Text("--address", connection.address, "HOST:PORT or unix:PATH")
+      ->envname("EMBAG_ADDRESS")
+      ->capture_default_str();
+  add.Seconds("--timeout", connection.timeout, kShortestSeconds, "For each call");
+  add.Flag("--tls", connection.use_tls, "Use TLS; each of the next four implies it")
+      ->envname("EMBAG_TLS");
+  client::TlsOptions& tls = connection.tls;
+  add.Filled("--ca-file", "FILE", tls.ca_file, "The authorities to trust; default: the system's")
+      ->envname("EMBAG_CA_FILE");
+  add.Filled("--cert-file", "FILE", tls.cert_file, "The client's certificate, for mutual TLS")
+      ->envname("EMBAG_CERT_FILE");
+  add.Filled("--key-file", "FILE", tls.key_file, "Its key")->envname("EMBAG_KEY_FILE");
+  add.Filled("--server-name", "NAME", tls.server_name, "In the server's certificate, if not HOST")
+      ->envname("EMBAG_SERVER_NAME");
+  add.Filled("--token-file", "FILE", connection.token_file, "Holds the reader or the admin token")
+      ->envname("EMBAG_TOKEN_FILE");
 }
 
 void DeclareCommands(CLI::App& app, Connection& connection, Action& action) {
   app.set_version_flag("--version", "embag " EMBAG_VERSION);
   app.require_subcommand(0, 1)->fallthrough();
-  app.footer("--address and --timeout may stand before or after the command.");
+  app.footer("The options that `embag --help` lists may stand before or after the command.");
   Arguments add(&app);
-  add.Text("--address", connection.address, "HOST:PORT or unix:PATH")
-      ->envname("EMBAG_ADDRESS")
-      ->capture_default_str();
-  add.Seconds("--timeout", connection.timeout, kShortestSeconds, "For each call");
+  Declare(add, connection);
 
   AddCommand(app, action, "models", "List the loaded models and their tables", RunModels);
   AddCommand(app, action, "lookup", "Pool bags of ids into one vector each", RunLookup);
   AddCommand(app, action, "gather", "Take slices of a table along one axis", RunGather);
   AddCommand(app, action, "gather-nd", "Take slices or elements by coordinates", RunGatherND);
   AddCommand(app, action, "reduce", "Reduce a table along one axis", RunReduce);
+  AddCommand(app, action, "update", "Set, insert or erase rows of a table", RunUpdate);
   AddCommand(app, action, "health", "Exit with 0 if the server is serving", RunHealth);
   AddCommand(
       app, action, "synth", "Write a model with the tables of DLRM-DCNv2",

@@ -33,9 +33,21 @@ void PrintModel(const client::ModelInfo& model) {
                      ReadableBytes(table.resident_bytes), Printable(table.device),
                      DeclaredSettings(table)});
   }
-  fmt::print("{}: version {} (loaded: {}), revision {}, fingerprint {}\n{}", Printable(model.name),
+  fmt::print("{}: version {} (loaded: {}), revision {}, fingerprint {}\n", Printable(model.name),
              model.version, fmt::join(model.loaded_versions, ", "), model.revision,
-             Printable(model.fingerprint), AlignColumns(lines));
+             Printable(model.fingerprint));
+  if (model.shard) fmt::print("shard {}/{}\n", model.shard->index, model.shard->count);
+  for (const client::VersionInfo& other : model.versions) {
+    if (other.version == model.version) continue;
+    fmt::print("also version {}, revision {}, fingerprint {}\n", other.version, other.revision,
+               Printable(other.fingerprint));
+  }
+  for (const client::LoadFailure& failure : model.failures) {
+    fmt::print("FAILED version {}{}: {}\n", failure.version,
+               failure.delta == 0 ? "" : fmt::format(", delta {}", failure.delta),
+               Printable(failure.message));
+  }
+  fmt::print("{}", AlignColumns(lines));
 }
 
 ordered_json TableJson(const client::TableInfo& table) {
@@ -58,11 +70,25 @@ ordered_json TableJson(const client::TableInfo& table) {
 ordered_json ModelJson(const client::ModelInfo& model) {
   ordered_json tables = ordered_json::array();
   for (const client::TableInfo& table : model.tables) tables.push_back(TableJson(table));
+  ordered_json versions = ordered_json::array();
+  for (const auto& [version, revision, fingerprint] : model.versions) {
+    versions.push_back(
+        {{"version", version}, {"revision", revision}, {"fingerprint", fingerprint}});
+  }
+  ordered_json failures = ordered_json::array();
+  for (const auto& [version, delta, message] : model.failures) {
+    failures.push_back({{"version", version}, {"delta", delta}, {"message", message}});
+  }
+  ordered_json shard;
+  if (model.shard) shard = {{"index", model.shard->index}, {"count", model.shard->count}};
   return {{"name", model.name},
           {"version", model.version},
           {"loaded_versions", model.loaded_versions},
           {"revision", model.revision},
           {"fingerprint", model.fingerprint},
+          {"versions", std::move(versions)},
+          {"failures", std::move(failures)},
+          {"shard", std::move(shard)},
           {"tables", std::move(tables)}};
 }
 

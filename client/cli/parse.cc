@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <type_traits>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
@@ -93,6 +94,46 @@ absl::StatusOr<Ragged> ParseRaggedWords(const std::vector<std::string>& argument
     ragged.lengths.push_back(words.size());
   }
   return ragged;
+}
+
+absl::StatusOr<Assignments> ParseAssignments(const std::vector<std::string>& arguments,
+                                             bool text_keys) {
+  Assignments rows;
+  size_t width = 0;
+  for (const std::string_view argument : arguments) {
+    const size_t equals = argument.rfind('=');
+    if (equals == std::string_view::npos) return IsNot(argument, "a row, as in 7=0.5,1.5");
+    if (text_keys) {
+      rows.names.words.emplace_back(argument.substr(0, equals));
+    } else {
+      EMBAG_ASSIGN_OR_RETURN(rows.names.values.emplace_back(),
+                             ParseInteger(argument.substr(0, equals)));
+    }
+    rows.names.lengths.push_back(1);
+    EMBAG_ASSIGN_OR_RETURN(const auto values, SplitList(argument.substr(equals + 1)));
+    if (width == 0) width = values.size();
+    if (values.size() != width) {
+      return IsNot(argument, fmt::format("a row of {} values, as the first is", width));
+    }
+    rows.values.insert(rows.values.end(), values.begin(), values.end());
+  }
+  return rows;
+}
+
+absl::StatusOr<std::string> ParseElements(std::span<const std::string> texts, DataType dtype) {
+  std::string bytes;
+  for (const std::string& text : texts) {
+    const bool fits = VisitDataType(dtype, [&]<class T>(T value) {
+      if constexpr (std::is_arithmetic_v<T>) {
+        if (!ReadWhole(text, value)) return false;
+        bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+        return dtype != DataType::kBool || value <= 1;
+      }
+      return false;
+    });
+    if (!fits) return IsNot(text, fmt::format("a number that {} can hold", Name(dtype)));
+  }
+  return bytes;
 }
 
 }  // namespace embag::cli

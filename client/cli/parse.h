@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "embag/kernels/data_type.h"
 #include "embag/kernels/status_macros.h"
 
 namespace embag::cli {
@@ -60,10 +61,25 @@ struct Ragged {
   std::vector<int64_t> values;
   std::vector<std::string> words;
   std::vector<uint32_t> lengths;
+
+  std::vector<std::string_view> word_views() const { return {words.begin(), words.end()}; }
 };
 
 // One list for each argument, of which "-" is the empty one.
 absl::StatusOr<Ragged> ParseRagged(const std::vector<std::string>& arguments);
 absl::StatusOr<Ragged> ParseRaggedWords(const std::vector<std::string>& arguments);
+
+// Rows as they were typed. What their values mean depends on the table's type.
+struct Assignments {
+  Ragged names;                     // One id or text key for each row.
+  std::vector<std::string> values;  // Row after row, and equally many in each.
+};
+
+// An argument for each row: "7=0.5,1", or with `text_keys` "cat=0.5,1". A key may hold anything.
+absl::StatusOr<Assignments> ParseAssignments(const std::vector<std::string>& arguments,
+                                             bool text_keys);
+
+// The bytes of an array of `dtype`, which is not a 16-bit float.
+absl::StatusOr<std::string> ParseElements(std::span<const std::string> texts, DataType dtype);
 
 }  // namespace embag::cli

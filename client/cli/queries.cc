@@ -35,7 +35,7 @@ absl::Status PrintGathered(const QueryOptions& options,
 }  // namespace
 
 absl::Status RunLookup(const Connection& connection, const LookupOptions& options) {
-  const std::vector<std::string_view> keys(options.bags.words.begin(), options.bags.words.end());
+  const std::vector<std::string_view> keys = options.bags.word_views();
   const client::LookupRequest request{.model = options.model,
                                       .version = options.version,
                                       .features = {{.table = options.table,
@@ -96,7 +96,7 @@ absl::Status RunReduce(const Connection& connection, const ReduceOptions& option
   }
   request.axis = options.axis;
   std::vector<std::string_view> keys;
-  if (options.keys) keys.assign(options.keys->words.begin(), options.keys->words.end());
+  if (options.keys) keys = options.keys->word_views();
   if (!options.rows.empty() || options.keys) request.rows = {options.rows, keys};
   EMBAG_ASSIGN_OR_RETURN(const auto result, connection.Open().ReduceRows(request));
   std::vector<std::string> members;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "client/cli/staged_file.h"
+#include "client/cli/interruptible_file.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
 #include "nlohmann/json.hpp"
@@ -41,7 +41,7 @@ std::string RequestJson(const client::LookupRequest& request) {
 }  // namespace
 
 absl::Status WriteRequestFile(const RequestPool& pool, const std::string& path) {
-  StagedFile file(path);
+  InterruptibleFile file(path);
   EMBAG_RETURN_IF_ERROR(file.Open(pool.size() * RequestJson(pool[0]).size()));
   for (int64_t i = 0; i < pool.size(); ++i) {
     // ghz takes the file for an array only if its very first byte is the bracket.

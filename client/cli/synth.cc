@@ -2,18 +2,19 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <random>
 #include <span>
 #include <type_traits>
 #include <vector>
 
+#include "client/cli/interruptible_file.h"
 #include "client/cli/print.h"
-#include "client/cli/staged_file.h"
 #include "embag/kernels/element/row_format.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
-#include "nlohmann/json.hpp"
 #include "server/base/quote.h"
+#include "server/formats/safetensors_writer.h"
 
 namespace embag::cli {
 namespace {
@@ -80,38 +81,26 @@ int64_t RowsOf(const SynthOptions& options, int table) {
   return std::min(kWorkloadRows[table], options.max_rows);
 }
 
-const char* SafetensorsType(DataType dtype) {
-  constexpr const char* kNames[] = {"F32", "F16", "BF16", "F64", "I8",  "I16", "I32",
-                                    "I64", "U8",  "U16",  "U32", "U64", "BOOL"};
-  return kNames[static_cast<int>(dtype) - 1];
-}
-
 // All that comes before the first table's rows.
 std::string SafetensorsHeader(const SynthOptions& options) {
   const RowLayout& layout = options.layout;
   const bool plain = layout.encoding == Encoding::kPlain;
-  nlohmann::ordered_json header;
-  header["__metadata__"]["embag.format"] = "1";
-  int64_t offset = 0;
+  std::vector<StoredTensor> tensors;
+  std::map<std::string, std::string> metadata = {{"embag.format", "1"}};
   for (int table = 0; table < kWorkloadTables; ++table) {
     const std::string name = WorkloadTableName(table);
-    const int64_t rows = RowsOf(options, table);
-    const int64_t end = offset + rows * layout.row_bytes();
-    header[name] = {{"dtype", SafetensorsType(plain ? layout.dtype : DataType::kUint8)},
-                    {"shape", {rows, plain ? layout.width : layout.row_bytes()}},
-                    {"data_offsets", {offset, end}}};
-    offset = end;
+    tensors.push_back(
+        {.name = name,
+         .dtype = plain ? layout.dtype : DataType::kUint8,
+         .shape = {RowsOf(options, table), plain ? layout.width : layout.row_bytes()}});
     if (plain) continue;
-    header["__metadata__"][name + ".encoding"] = Name(layout.encoding);
-    header["__metadata__"][name + ".width"] = std::to_string(layout.width);
+    metadata[name + ".encoding"] = Name(layout.encoding);
+    metadata[name + ".width"] = std::to_string(layout.width);
   }
-  std::string json = header.dump();
-  json.resize((json.size() + 7) / 8 * 8, ' ');  // Aligns the rows for readers that map the file.
-  const uint64_t length = json.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + json;
+  return SafetensorsPreamble(tensors, metadata);
 }
 
-absl::Status WriteTable(const SynthOptions& options, int table, StagedFile& file) {
+absl::Status WriteTable(const SynthOptions& options, int table, InterruptibleFile& file) {
   constexpr int64_t kChunkBytes = 256 << 10;  // Stays in the cache until it is written.
   // A seed of its own, so that a higher row cap only adds rows.
   std::seed_seq seed{options.seed, options.seed >> 32, static_cast<uint64_t>(table)};
@@ -147,7 +136,7 @@ absl::Status RunSynth(const SynthOptions& options) {
   for (int table = 0; table < kWorkloadTables; ++table) rows += RowsOf(options, table);
   const int64_t bytes = std::ssize(header) + rows * layout.row_bytes();
 
-  StagedFile file(options.path);
+  InterruptibleFile file(options.path);
   EMBAG_RETURN_IF_ERROR(file.Open(bytes));
   EMBAG_RETURN_IF_ERROR(file.Write(std::as_bytes(std::span(header))));
   for (int table = 0; table < kWorkloadTables; ++table) {

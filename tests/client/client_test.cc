@@ -111,7 +111,7 @@ TEST_F(ClientTest, GathersByAFlatListOrByAScalar) {
   const Ids last = {-1};
   GatherRequest request{.table = "item", .indices = last, .axis = 1};
   EXPECT_EQ(client_->Gather(request).value().output.shape(), (Shape{4, 1}));
-  request.indices_shape = Shape{};
+  request.indices_shape.emplace();
   const auto result = Await<GatherResult>([&](auto done) { client_->GatherAsync(request, done); });
   EXPECT_EQ(result.value().output.shape(), Shape{4});
   EXPECT_EQ(ValuesOf<float>(result->output), (Floats{0, 10, 20, 30}));

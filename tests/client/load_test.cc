@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -39,29 +40,46 @@ TEST(LatencyHistogram, IsZeroWithoutLatencies) {
 const LoadOptions kFortyCalls = {.warm_up = absl::Milliseconds(10),
                                  .duration = absl::Milliseconds(30),
                                  .rate = 1000,
-                                 .concurrency = 3};
+                                 .threads = 3,
+                                 .max_in_flight = 3};
 
 TEST(Load, AtAFixedRateCountsEachCallThatIsDueAfterTheWarmUpByItsStatus) {
   std::atomic<int> made = 0;
   const LoadReport report =
-      RunLoad(kFortyCalls, absl::InfiniteDuration(), [&](int64_t index, absl::Duration) {
+      RunLoad(kFortyCalls, absl::InfiniteDuration(), [&](const DueCall& call) {
         ++made;
-        if (index < 12) return absl::UnavailableError("early");
-        return index == 39 ? absl::InternalError("late") : absl::OkStatus();
+        if (call.index < 12) return call.done(absl::UnavailableError("early"));
+        if (call.index == 39) return call.done(absl::InternalError("late"));
+        call.done(call.index < 20 ? 4 : 5);
       });
   EXPECT_EQ(made, 40);
   EXPECT_EQ(report.latencies.count(), 27);
+  EXPECT_EQ(report.versions, (std::map<uint64_t, int64_t>{{4, 8}, {5, 19}}));
   EXPECT_EQ(report.failures,
             (std::map<absl::StatusCode, int64_t>{{absl::StatusCode::kUnavailable, 2},
                                                  {absl::StatusCode::kInternal, 1}}));
 }
 
 TEST(Load, FailsUnsentTheCallsThatAreHeldBackPastTheirTimeout) {
-  const LoadReport report = RunLoad(kFortyCalls, -absl::Seconds(1), [](int64_t, absl::Duration) {
+  const LoadReport report = RunLoad(kFortyCalls, -absl::Seconds(1), [](const DueCall& call) {
     ADD_FAILURE() << "sent";
-    return absl::OkStatus();
+    call.done(1);
   });
   EXPECT_EQ(report.failures.at(absl::StatusCode::kDeadlineExceeded), 30);
+  EXPECT_EQ(report.unsent, 30);
+}
+
+TEST(Load, KeepsItsRateWhileNoCallEnds) {
+  LoadOptions options = kFortyCalls;
+  options.threads = 1;
+  options.max_in_flight = 40;
+  std::vector<DueCall> held;
+  const LoadReport report = RunLoad(options, absl::InfiniteDuration(), [&](DueCall call) {
+    held.push_back(std::move(call));
+    if (held.size() < 40) return;
+    for (const DueCall& each : held) each.done(1);
+  });
+  EXPECT_EQ(report.latencies.count(), 30);
 }
 
 }  // namespace

@@ -47,6 +47,34 @@ TEST(Wire, ALookupCarriesEveryField) {
                                     .DebugString());
 }
 
+TEST(Wire, AnUpdateCarriesEveryField) {
+  const int64_t ids[] = {-3};
+  const std::string_view keys[] = {"cat"};
+  const uint8_t values[] = {'a', 'b'};
+  const RowUpdate update{"t", ids, keys, ViewOf(values, {1, 2}), true, true};
+  v1::UpdateRowsRequest wire;
+  ASSERT_THAT(Encode(UpdateRowsRequest{"m", 4, {update, {}}, 0}, wire), IsOk());
+  EXPECT_EQ(wire.DebugString(), FromText<v1::UpdateRowsRequest>(R"(
+      model: "m" version: 4 if_revision: 0
+      updates {
+        table: "t" ids: -3 keys: "cat" erase: true ids_are_hashed_keys: true
+        rows { dtype: DATA_TYPE_UINT8 shape: [1, 2] data: "ab" }
+      }
+      updates {})")
+                                    .DebugString());
+}
+
+TEST(Wire, RowsThatCannotBeSentAreRefusedBeforeTheyAreRead) {
+  const auto encode = [](const TensorView& rows) {
+    v1::UpdateRowsRequest wire;
+    return Encode(UpdateRowsRequest{.updates = {{.rows = rows}, {.rows = rows}}}, wire);
+  };
+  EXPECT_THAT(encode({.shape = {1L << 40, 1 << 20}}), FailsWith(kResourceExhausted, "split"));
+  EXPECT_THAT(encode({.shape = {-1}}), FailsWith(kInvalidArgument, "negative"));
+  EXPECT_THAT(encode({.shape = {1, 8}, .encoding = Encoding::kRowwiseUint8}),
+              FailsWith(kInvalidArgument, "plain uint8"));
+}
+
 TEST(Wire, NamesMustBeUtf8) {
   v1::GatherRequest wire;
   EXPECT_THAT(Encode(GatherRequest{.table = "größe 表"}, wire), IsOk());
