@@ -63,7 +63,8 @@ void AddLimits(CLI::App& app, Flags& flags) {
   AddBytesFlag(app, "max-header-bytes", flags.keep.load.header.max_bytes, kMaxMessageBytes,
                "The header of a model file");
   const std::string group = app.get_option("--max-read-bytes")->get_group();
-  AddFlag(app, "max-features", limits.max_features, "The features or reductions of one call")
+  AddFlag(app, "max-features", limits.max_features,
+          "The features, reductions or updates of one call")
       ->check(Between(1, 65536))
       ->group(group);
   AddFlag(app, "max-keys", limits.max_keys, "The text keys of one call")
@@ -72,6 +73,49 @@ void AddLimits(CLI::App& app, Flags& flags) {
   AddFlag(app, "max-rank", limits.max_rank, "The dimensions of a table or of indices")
       ->check(Between(1, 32))
       ->group(group);
+}
+
+void AddAccessFlags(CLI::App& app, RpcOptions& rpc) {
+  // An empty name, as from a shell variable that is not set, must not turn a protection off.
+  const auto add = [&](const std::string& name, std::string& file, const std::string& help) {
+    return AddFlag(app, name, file, help)
+        ->check([](const std::string& text) { return text.empty() ? "the name is empty" : ""; })
+        ->type_name("FILE")
+        ->group("Access (the files are read again when they change)");
+  };
+  auto* cert = add("tls-cert-file", rpc.tls.cert_file, "Serve TLS with this PEM certificate chain");
+  auto* key = add("tls-key-file", rpc.tls.key_file, "The certificate's private key")->needs(cert);
+  cert->needs(key);
+  add("tls-client-ca-file", rpc.tls.client_ca_file, "Require a client certificate signed by these")
+      ->needs(cert);
+  add("admin-token-file", rpc.admin_token_file, "Allow updates to callers with this token");
+  add("reader-token-file", rpc.reader_token_file, "Require this token, or the admin's, to read");
+  AddFlag(app, "health-listen", rpc.health_listen, "gRPC health alone, in plaintext, at HOST:PORT");
+}
+
+void AddOverloadFlags(CLI::App& app, OverloadOptions& overload) {
+  const std::string group = "Overload";
+  AddSizeFlag(app, "max-bytes-in-flight", overload.max_bytes_in_flight, 1, int64_t{1} << 50,
+              "The requests and replies of all calls together")
+      ->group(group);
+  AddFlag(app, "max-queued-calls", overload.max_queued_calls, "Calls that may wait for a thread")
+      ->check(Between(1, 1e9))
+      ->group(group);
+  AddFlag(app, "unread-reply-seconds", overload.unread_reply_seconds,
+          "How long an unread reply may keep memory that another call needs")
+      ->check(Between(0, 86400))
+      ->group(group);
+}
+
+void AddStoppingFlags(CLI::App& app, RpcOptions& rpc) {
+  const auto add = [&](const std::string& name, double& seconds, const std::string& help) {
+    AddFlag(app, name, seconds, help)->check(Between(0, 86400))->group("Stopping");
+  };
+  add("shutdown-delay-seconds", rpc.shutdown_delay_seconds,
+      "How long to keep serving after SIGTERM, while health says NOT_SERVING");
+  add("drain-seconds", rpc.drain_seconds, "How long calls in flight may take after that");
+  add("max-connection-age-seconds", rpc.max_connection_age_seconds,
+      "When callers are told to connect afresh; 0 is never");
 }
 
 // The N of cuda:N, 0 for the other devices, and -1 for what is no device.
@@ -143,7 +187,6 @@ void AddModelFlags(CLI::App& app, Flags& flags, std::string& shard) {
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   Flags flags;
   flags.rpc.threads = UsableCpus();
-  double drain_seconds = flags.rpc.drain_timeout.count();
 
   CLI::App app("Serves pooled lookups in embedding tables over gRPC.", "embag-server");
   app.set_version_flag("--version", "embag-server " EMBAG_VERSION);
@@ -154,10 +197,11 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   AddFlag(app, "metrics-listen", flags.metrics_listen, "Prometheus metrics, at HOST:PORT or none");
   AddFlag(app, "threads", flags.rpc.threads, "Threads that answer calls")->check(Between(1, 4096));
   AddDeviceFlags(app, flags);
-  AddFlag(app, "drain-seconds", drain_seconds, "How long calls in flight may take after SIGTERM")
-      ->check(Between(0, 86400));
   std::string shard;
   AddModelFlags(app, flags, shard);
+  AddAccessFlags(app, flags.rpc);
+  AddOverloadFlags(app, flags.rpc.overload);
+  AddStoppingFlags(app, flags.rpc);
   AddLimits(app, flags);
   try {
     app.parse(argc, argv);
@@ -167,7 +211,6 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
     fmt::print(stderr, "embag-server: {}; see --help\n", absl::Utf8SafeCHexEscape(error.what()));
     return 2;
   }
-  flags.rpc.drain_timeout = std::chrono::duration<double>(drain_seconds);
   flags.keep.load.header.max_rank = flags.limits.max_rank;
   flags.keep.load.shard = ParseShard(shard);
   // A router needs a version that all shards hold, also while they swap at different moments.

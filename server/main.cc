@@ -86,10 +86,8 @@ struct Parts {
 absl::Status Listen(const Flags& flags, Parts& parts) {
   parts.metrics = std::make_shared<Metrics>(parts.catalog, parts.gpu.get());
   RpcOptions options = flags.rpc;
-  if (parts.gpu != nullptr) options.threads += kWaitingCallsPerSlot * flags.gpu.slots;
-  auto rpc = RpcServer::Start(options, parts.engine, *parts.metrics);
-  if (!rpc.ok()) return Annotate("--listen " + Quote(flags.rpc.listen), rpc.status());
-  parts.rpc = *std::move(rpc);
+  if (parts.gpu != nullptr) options.waiting_calls = kWaitingCallsPerSlot * flags.gpu.slots;
+  EMBAG_ASSIGN_OR_RETURN(parts.rpc, RpcServer::Start(options, parts.engine, *parts.metrics));
   if (flags.metrics_listen == "none") return absl::OkStatus();
   auto exposer = ServeMetrics(flags.metrics_listen, parts.metrics);
   if (!exposer.ok()) {
@@ -116,6 +114,7 @@ absl::Status Serve(const Flags& flags, const std::stop_source& stop, Parts& part
     spdlog::info("metrics at http://{}/metrics",
                  WithPort(flags.metrics_listen, parts.exposer->GetListeningPorts().front()));
   }
+  if (!flags.rpc.health_listen.empty()) spdlog::info("health at {}", parts.rpc->health_address());
   spdlog::info("serving at {} with {} threads", parts.rpc->address(), flags.rpc.threads);
 
   WaitUntilStopped(stop.get_token());

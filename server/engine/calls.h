@@ -2,9 +2,11 @@
 // proto/embag/v1 says what each field means.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +17,23 @@
 #include "embag/kernels/views.h"
 
 namespace embag {
+
+// Who sent a call, and for how long its answer is wanted.
+struct Caller {
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point deadline = Clock::time_point::max();
+  std::string_view authorization;  // The value of that metadata, as sent. Never log it.
+  std::stop_token gone;            // Stopped once the caller has cancelled or disconnected.
+
+  // DEADLINE_EXCEEDED or CANCELLED once the answer is no longer wanted, and ever after.
+  absl::Status Check() const {
+    if (deadline != Clock::time_point::max() && deadline <= Clock::now()) {
+      return absl::DeadlineExceededError("the call's deadline has passed");
+    }
+    return gone.stop_requested() ? absl::CancelledError("the caller has gone") : absl::OkStatus();
+  }
+};
 
 struct ModelName {
   std::string_view name;

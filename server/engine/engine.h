@@ -10,6 +10,7 @@ namespace embag {
 
 // Checks calls and answers them, on the calling thread. Thread-safe. A call reads one version of
 // one model from start to end. After an error the outputs, if allocated, hold nothing of use.
+// Once `caller` no longer wants the answer, a call stops within milliseconds and says why.
 class Engine {
  public:
   // `catalog` and the threads of `context` must outlive the engine.
@@ -20,15 +21,28 @@ class Engine {
   const Limits& limits() const { return limits_; }
 
   // Outputs: one for each feature, or one in all under `concat`.
-  absl::StatusOr<Answer> Run(const LookupCall& call, AllocateOutputs allocate) const;
+  absl::StatusOr<Answer> Run(const LookupCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const;
   // One output.
-  absl::StatusOr<Answer> Run(const GatherCall& call, AllocateOutputs allocate) const;
-  absl::StatusOr<Answer> Run(const GatherNDCall& call, AllocateOutputs allocate) const;
-  absl::StatusOr<Answer> Run(const SampleKeysCall& call, AllocateOutputs allocate) const;
+  absl::StatusOr<Answer> Run(const GatherCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const;
+  absl::StatusOr<Answer> Run(const GatherNDCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const;
+  absl::StatusOr<Answer> Run(const SampleKeysCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const;
   // Outputs: one for each reduction.
-  absl::StatusOr<Answer> Run(const ReduceRowsCall& call, AllocateOutputs allocate) const;
+  absl::StatusOr<Answer> Run(const ReduceRowsCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const;
 
  private:
+  // Runs `kernels` in a context that tells them when `caller` has given up.
+  absl::Status RunFor(const Caller& caller,
+                      absl::FunctionRef<absl::Status(const Context&)> kernels) const {
+    const auto is_abandoned = [&] { return !caller.Check().ok(); };
+    const absl::Status status = kernels({context_.threads, is_abandoned});
+    return status.ok() ? caller.Check() : status;
+  }
+
   const Catalog& catalog_;
   const Limits limits_;
   const Context context_;

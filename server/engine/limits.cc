@@ -31,16 +31,12 @@ absl::Status Limits::CheckReadBytes(int64_t bytes) const {
   return Check("the call would read", bytes, "bytes of rows", max_read_bytes, "--max-read-bytes");
 }
 
-absl::Status Limits::CheckFeatures(int64_t count) const {
-  return Check("the call has", count, "features", max_features, "--max-features");
+absl::Status Limits::CheckFeatures(int64_t count, const char* what) const {
+  return Check("the call has", count, what, max_features, "--max-features");
 }
 
 absl::Status Limits::CheckKeys(int64_t count) const {
   return Check("the call has", count, "text keys", max_keys, "--max-keys");
-}
-
-absl::Status Limits::CheckReductions(int64_t count) const {
-  return Check("the call has", count, "reductions", max_features, "--max-features");
 }
 
 absl::Status Limits::CheckIndicesRank(int64_t rank) const {

@@ -13,16 +13,16 @@ struct Limits {
   int64_t max_request_bytes = int64_t{64} << 20;
   int64_t max_reply_bytes = int64_t{256} << 20;  // Of tensor data.
   int64_t max_read_bytes = int64_t{16} << 30;    // Of stored rows.
-  int64_t max_features = 4096;                   // Also of reductions.
+  int64_t max_features = 4096;                   // Also of reductions, and of updates.
   int64_t max_keys = 2'000'000;  // Of text; each takes about 80 bytes while its call runs.
   int max_rank = 8;
 
   absl::Status CheckRequestBytes(int64_t bytes) const;
   absl::Status CheckReplyBytes(std::span<const MutableTensorView> outputs) const;
   absl::Status CheckReadBytes(int64_t bytes) const;
-  absl::Status CheckFeatures(int64_t count) const;
+  // `what` names them: "features", "reductions" or "updates".
+  absl::Status CheckFeatures(int64_t count, const char* what = "features") const;
   absl::Status CheckKeys(int64_t count) const;
-  absl::Status CheckReductions(int64_t count) const;
   absl::Status CheckIndicesRank(int64_t rank) const;
 };
 

@@ -55,7 +55,8 @@ void CountUsage(const FeaturePlan& feature, uint32_t missing) {
 
 }  // namespace
 
-absl::StatusOr<Answer> Engine::Run(const LookupCall& call, AllocateOutputs allocate) const {
+absl::StatusOr<Answer> Engine::Run(const LookupCall& call, const Caller& caller,
+                                   AllocateOutputs allocate) const {
   EMBAG_ASSIGN_OR_RETURN(const auto model, catalog_.Find(call.model.name, call.model.version));
   EMBAG_ASSIGN_OR_RETURN(LookupPlan plan, PlanLookup(call, *model, limits_));
 
@@ -76,8 +77,9 @@ absl::StatusOr<Answer> Engine::Run(const LookupCall& call, AllocateOutputs alloc
   }
 
   EMBAG_RETURN_IF_ERROR(allocate(plan.outputs));
-  EMBAG_RETURN_IF_ERROR(call.concat ? PoolSideBySide(plan, tasks, context_)
-                                    : PoolApart(plan, tasks, context_));
+  EMBAG_RETURN_IF_ERROR(RunFor(caller, [&](const Context& context) {
+    return call.concat ? PoolSideBySide(plan, tasks, context) : PoolApart(plan, tasks, context);
+  }));
   for (size_t i = 0; i < tasks.size(); ++i) CountUsage(plan.features[i], answer.missing[i]);
   return answer;
 }

@@ -26,10 +26,13 @@ int64_t BytesMoved(std::span<const PoolTask> tasks) {
 }
 
 absl::Status GatherOnGpu(Gpu& gpu, absl::StatusOr<cuda::GatherPieces> pieces,
-                         const TensorView& indices, const MutableTensorView& out) {
+                         const TensorView& indices, const MutableTensorView& out,
+                         const Context& context) {
   EMBAG_RETURN_IF_ERROR(pieces.status());
-  return gpu.pipeline().Run(*pieces, {.upload_bytes = *StoredBytes(indices),
-                                      .download_bytes = *ByteCount(out.dtype, out.shape)});
+  return gpu.pipeline().Run(
+      *pieces,
+      {.upload_bytes = *StoredBytes(indices), .download_bytes = *ByteCount(out.dtype, out.shape)},
+      context);
 }
 
 }  // namespace
@@ -50,17 +53,19 @@ absl::Status PoolTables(std::span<const FeaturePlan> features, std::span<const P
   }
   Pipeline& pipeline = first_on_gpu->table->gpu->pipeline();
   if (BytesMoved(on_cpu) <= kMostBytesMeanwhile) {
-    return pipeline.Pool(on_gpu, [&] { Pool(on_cpu, context); });
+    return pipeline.Pool(
+        on_gpu, [&] { Pool(on_cpu, context); }, context);
   }
   Pool(on_cpu, context);
-  return pipeline.Pool(on_gpu, [] {});
+  return pipeline.Pool(
+      on_gpu, [] {}, context);
 }
 
 absl::Status GatherTable(const Table& table, const TensorView& indices, int64_t axis,
                          const MutableTensorView& out, const Context& context) {
   if (table.gpu == nullptr) return Gather(table.tensor, indices, axis, out, context);
   return GatherOnGpu(*table.gpu, cuda::GatherPieces::ForGather(table.tensor, indices, axis, out),
-                     indices, out);
+                     indices, out, context);
 }
 
 absl::Status GatherNDTable(const Table& table, const TensorView& indices, int64_t batch_dims,
@@ -68,7 +73,7 @@ absl::Status GatherNDTable(const Table& table, const TensorView& indices, int64_
   if (table.gpu == nullptr) return GatherND(table.tensor, indices, batch_dims, out, context);
   return GatherOnGpu(*table.gpu,
                      cuda::GatherPieces::ForGatherND(table.tensor, indices, batch_dims, out),
-                     indices, out);
+                     indices, out, context);
 }
 
 absl::Status ReduceTable(const Table& table, std::optional<std::span<const RowAddress>> rows,
@@ -88,7 +93,7 @@ absl::Status ReduceTable(const Table& table, std::optional<std::span<const RowAd
   for (const auto& [reduction, out] : outputs) {
     traffic.download_bytes += *ByteCount(out.dtype, out.shape);
   }
-  return table.gpu->pipeline().Run(pieces, traffic);
+  return table.gpu->pipeline().Run(pieces, traffic, context);
 }
 
 }  // namespace embag

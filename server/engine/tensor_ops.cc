@@ -74,7 +74,7 @@ absl::StatusOr<std::vector<MutableTensorView>> PlanReductions(const ReduceRowsCa
   if (call.reductions.empty()) {
     return absl::InvalidArgumentError("reductions is empty; ask for at least one");
   }
-  EMBAG_RETURN_IF_ERROR(limits.CheckReductions(std::ssize(call.reductions)));
+  EMBAG_RETURN_IF_ERROR(limits.CheckFeatures(std::ssize(call.reductions), "reductions"));
   EMBAG_ASSIGN_OR_RETURN(const TensorView input, ReducedInput(call, table));
   EMBAG_RETURN_IF_ERROR(limits.CheckReadBytes(StoredBytes(input).value_or(INT64_MAX)));
   EMBAG_ASSIGN_OR_RETURN(const Shape shape, RowReduceShape(input.shape, call.axis));
@@ -89,28 +89,35 @@ absl::StatusOr<std::vector<MutableTensorView>> PlanReductions(const ReduceRowsCa
 
 }  // namespace
 
-absl::StatusOr<Answer> Engine::Run(const GatherCall& call, AllocateOutputs allocate) const {
+absl::StatusOr<Answer> Engine::Run(const GatherCall& call, const Caller& caller,
+                                   AllocateOutputs allocate) const {
   return OnTable(catalog_, call, [&](const Table& table) -> absl::Status {
     EMBAG_ASSIGN_OR_RETURN(const TensorView indices, CheckIndices(call.indices, table, limits_));
     EMBAG_ASSIGN_OR_RETURN(Shape shape, GatherShape(table.tensor.shape, indices.shape, call.axis));
     EMBAG_ASSIGN_OR_RETURN(const MutableTensorView output,
                            AllocateGathered(table, std::move(shape), limits_, allocate));
-    return GatherTable(table, indices, call.axis, output, context_);
+    return RunFor(caller, [&](const Context& context) {
+      return GatherTable(table, indices, call.axis, output, context);
+    });
   });
 }
 
-absl::StatusOr<Answer> Engine::Run(const GatherNDCall& call, AllocateOutputs allocate) const {
+absl::StatusOr<Answer> Engine::Run(const GatherNDCall& call, const Caller& caller,
+                                   AllocateOutputs allocate) const {
   return OnTable(catalog_, call, [&](const Table& table) -> absl::Status {
     EMBAG_ASSIGN_OR_RETURN(const TensorView indices, CheckIndices(call.indices, table, limits_));
     EMBAG_ASSIGN_OR_RETURN(Shape shape,
                            GatherNDShape(table.tensor.shape, indices.shape, call.batch_dims));
     EMBAG_ASSIGN_OR_RETURN(const MutableTensorView output,
                            AllocateGathered(table, std::move(shape), limits_, allocate));
-    return GatherNDTable(table, indices, call.batch_dims, output, context_);
+    return RunFor(caller, [&](const Context& context) {
+      return GatherNDTable(table, indices, call.batch_dims, output, context);
+    });
   });
 }
 
-absl::StatusOr<Answer> Engine::Run(const SampleKeysCall& call, AllocateOutputs allocate) const {
+absl::StatusOr<Answer> Engine::Run(const SampleKeysCall& call, const Caller& /*caller*/,
+                                   AllocateOutputs allocate) const {
   return OnTable(catalog_, call, [&](const Table& table) -> absl::Status {
     if (!table.keys) return absl::FailedPreconditionError("it has no keys");
     const int64_t count = std::min(
@@ -122,7 +129,8 @@ absl::StatusOr<Answer> Engine::Run(const SampleKeysCall& call, AllocateOutputs a
   });
 }
 
-absl::StatusOr<Answer> Engine::Run(const ReduceRowsCall& call, AllocateOutputs allocate) const {
+absl::StatusOr<Answer> Engine::Run(const ReduceRowsCall& call, const Caller& caller,
+                                   AllocateOutputs allocate) const {
   return OnTable(catalog_, call, [&](const Table& table) -> absl::Status {
     EMBAG_ASSIGN_OR_RETURN(auto tensors, PlanReductions(call, table, limits_));
     std::optional<std::vector<RowAddress>> rows;
@@ -137,7 +145,9 @@ absl::StatusOr<Answer> Engine::Run(const ReduceRowsCall& call, AllocateOutputs a
     std::vector<ReduceOutput> outputs;
     outputs.reserve(tensors.size());
     for (size_t i = 0; i < tensors.size(); ++i) outputs.push_back({call.reductions[i], tensors[i]});
-    return ReduceTable(table, rows, call.axis, outputs, context_);
+    return RunFor(caller, [&](const Context& context) {
+      return ReduceTable(table, rows, call.axis, outputs, context);
+    });
   });
 }
 

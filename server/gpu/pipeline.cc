@@ -62,6 +62,20 @@ class Errand {
   std::exception_ptr thrown_;
 };
 
+class UntilAbandoned final : public cuda::Pieces {
+ public:
+  UntilAbandoned(cuda::Pieces& pieces, const Context& context)
+      : pieces_(pieces), context_(context) {}
+
+  bool done() const override { return pieces_.done() || context_.Abandoned(); }
+  absl::StatusOr<cuda::Piece> Pack(const cuda::Slot& slot) override { return pieces_.Pack(slot); }
+  void Unpack(const cuda::Slot& slot) override { pieces_.Unpack(slot); }
+
+ private:
+  cuda::Pieces& pieces_;
+  const Context context_;
+};
+
 absl::Status Unavailable(const absl::Status& failure) {
   return absl::UnavailableError(
       absl::StrCat("the GPU has failed; try another replica (", failure.message(), ")"));
@@ -102,7 +116,8 @@ bool Pipeline::CanPool(const RowLayout& layout) const {
   return ColumnSlices::CanFit(layout, slots_.front().output.bytes);
 }
 
-absl::Status Pipeline::Pool(std::span<const PoolTask> tasks, absl::FunctionRef<void()> meanwhile) {
+absl::Status Pipeline::Pool(std::span<const PoolTask> tasks, absl::FunctionRef<void()> meanwhile,
+                            const Context& context) {
   const ColumnSlices slices(tasks, slots_.front().output.bytes);
   Ticket ticket(TrafficOf(slices.tasks()), slices.tasks());
   Errand errand(meanwhile);
@@ -114,19 +129,22 @@ absl::Status Pipeline::Pool(std::span<const PoolTask> tasks, absl::FunctionRef<v
       batch.insert(batch.end(), rider->tasks().begin(), rider->tasks().end());
     }
     cuda::PoolPieces pieces(batch);
-    return cuda::RunPieces(pieces, slot, [&] { errand.Run(); });
+    // The riders still want their share of a batch.
+    UntilAbandoned wanted(pieces, riders.empty() ? context : Context{});
+    return cuda::RunPieces(wanted, slot, [&] { errand.Run(); });
   }));
   errand.Finish();
   slices.Finish();
   return absl::OkStatus();
 }
 
-absl::Status Pipeline::Run(cuda::Pieces& pieces, const Traffic& traffic) {
+absl::Status Pipeline::Run(cuda::Pieces& pieces, const Traffic& traffic, const Context& context) {
   Ticket ticket(traffic);
   queue_.Join(ticket);
   return TakeTurn(ticket, [&](cuda::Slot& slot, Riders riders) {
     Observe(ticket, riders);
-    return cuda::RunPieces(pieces, slot);
+    UntilAbandoned wanted(pieces, context);
+    return cuda::RunPieces(wanted, slot);
   });
 }
 

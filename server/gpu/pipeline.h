@@ -10,6 +10,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "embag/kernels/context.h"
 #include "embag/kernels/cuda/pieces.h"
 #include "embag/kernels/pool.h"
 #include "server/gpu/slot_queue.h"
@@ -21,6 +22,7 @@ namespace embag {
 // Thread-safe. No result depends on the slots' size or on what else was in the batch.
 //
 // Once the device has failed, every call is UNAVAILABLE, and its output holds nothing of use.
+// A call that its `context` abandons stops after the piece that is running.
 class Pipeline {
  public:
   // Each is called on a caller's thread, with no lock held.
@@ -40,10 +42,11 @@ class Pipeline {
 
   // As Pool in pool.h, for rows and default rows that lie on the device. Calls `meanwhile` once, if
   // it can while the GPU works on `tasks` or they wait for it.
-  absl::Status Pool(std::span<const PoolTask> tasks, absl::FunctionRef<void()> meanwhile);
+  absl::Status Pool(std::span<const PoolTask> tasks, absl::FunctionRef<void()> meanwhile,
+                    const Context& context = {});
 
   // Runs one call in a slot of its own.
-  absl::Status Run(cuda::Pieces& pieces, const Traffic& traffic);
+  absl::Status Run(cuda::Pieces& pieces, const Traffic& traffic, const Context& context);
 
   // Copies from any host memory.
   absl::Status Upload(std::byte* to, std::span<const std::byte> from);

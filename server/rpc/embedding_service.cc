@@ -1,5 +1,6 @@
 #include "server/rpc/embedding_service.h"
 
+#include <functional>
 #include <type_traits>
 
 #include "embag/kernels/status_macros.h"
@@ -23,19 +24,19 @@ static_assert(v1::LookupResponse::kEmbeddingsFieldNumber == TensorReply::kTensor
 constexpr size_t kStackArenaBytes = 16 << 10;
 
 template <class Request, class Response>
-absl::StatusOr<grpc::ByteBuffer> AnswerWithTensors(const Engine& engine, grpc::ByteBuffer& bytes) {
+absl::StatusOr<grpc::ByteBuffer> AnswerWithTensors(const Engine& engine, RawCall& raw) {
   alignas(std::max_align_t) char first_block[kStackArenaBytes];
   google::protobuf::Arena arena(first_block, sizeof first_block);
   Request& request = *Request::default_instance().New(&arena);
-  EMBAG_RETURN_IF_ERROR(ParseRequest(bytes, engine.limits(), request));
-  bytes.Clear();
+  EMBAG_RETURN_IF_ERROR(ParseRequest(raw.request, engine.limits(), request));
+  raw.request.Clear();
   EMBAG_ASSIGN_OR_RETURN(const auto call, ToCall(request));
 
-  TensorReply reply;
+  TensorReply reply(raw.memory);
   const auto allocate = [&](std::span<MutableTensorView> outputs) {
     return reply.Allocate(outputs);
   };
-  EMBAG_ASSIGN_OR_RETURN(const Answer answer, engine.Run(call, allocate));
+  EMBAG_ASSIGN_OR_RETURN(const Answer answer, engine.Run(call, raw.caller, allocate));
   Response& other_fields = *Response::default_instance().New(&arena);
   other_fields.set_version(answer.version);
   if constexpr (std::is_same_v<Request, v1::LookupRequest>) {
@@ -89,9 +90,9 @@ void Describe(const ServedModel& served, v1::ModelInfo& info) {
   }
 }
 
-absl::StatusOr<grpc::ByteBuffer> ListModels(const Engine& engine, grpc::ByteBuffer& bytes) {
+absl::StatusOr<grpc::ByteBuffer> ListModels(const Engine& engine, RawCall& raw) {
   v1::ListModelsRequest request;
-  EMBAG_RETURN_IF_ERROR(ParseRequest(bytes, engine.limits(), request));
+  EMBAG_RETURN_IF_ERROR(ParseRequest(raw.request, engine.limits(), request));
   EMBAG_ASSIGN_OR_RETURN(const std::vector<ServedModel> models, engine.catalog().List());
   v1::ListModelsResponse response;
   for (const ServedModel& model : models) Describe(model, *response.add_models());
@@ -100,15 +101,17 @@ absl::StatusOr<grpc::ByteBuffer> ListModels(const Engine& engine, grpc::ByteBuff
 
 }  // namespace
 
-std::span<const EmbeddingMethod> EmbeddingMethods() {
-  static constexpr EmbeddingMethod kMethods[] = {
-      {"Lookup", AnswerWithTensors<v1::LookupRequest, v1::LookupResponse>},
-      {"Gather", AnswerWithTensors<v1::GatherRequest, v1::GatherResponse>},
-      {"GatherND", AnswerWithTensors<v1::GatherNDRequest, v1::GatherNDResponse>},
-      {"ReduceRows", AnswerWithTensors<v1::ReduceRowsRequest, v1::ReduceRowsResponse>},
-      {"SampleKeys", AnswerWithTensors<v1::SampleKeysRequest, v1::SampleKeysResponse>},
-      {"ListModels", ListModels}};
-  return kMethods;
+Service EmbeddingService(const Engine& engine) {
+  const auto bind = [&](auto* answer) { return std::bind_front(answer, std::cref(engine)); };
+  const auto lookup = bind(AnswerWithTensors<v1::LookupRequest, v1::LookupResponse>);
+  return {"embag.v1.EmbeddingService",
+          {{"Lookup", lookup, Cost::kAsRequest},
+           {"LookupStream", lookup, Cost::kAsRequest},
+           {"Gather", bind(AnswerWithTensors<v1::GatherRequest, v1::GatherResponse>)},
+           {"GatherND", bind(AnswerWithTensors<v1::GatherNDRequest, v1::GatherNDResponse>)},
+           {"ReduceRows", bind(AnswerWithTensors<v1::ReduceRowsRequest, v1::ReduceRowsResponse>)},
+           {"SampleKeys", bind(AnswerWithTensors<v1::SampleKeysRequest, v1::SampleKeysResponse>)},
+           {"ListModels", bind(ListModels)}}};
 }
 
 }  // namespace embag

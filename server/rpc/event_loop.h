@@ -1,17 +1,15 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <memory>
-#include <thread>
-#include <vector>
+#include <utility>
 
 #include "grpcpp/completion_queue.h"
 
 namespace embag {
 
-// Threads that take turns at polling the network, and that each run what they find. So a call is
-// read, answered and sent by one thread, with no hand-over.
+// A completion queue whose tags are events. It has no thread: whoever polls it fires them, so an
+// event must be short. Thread-safe.
 class EventLoop {
  public:
   // The tag of an operation on queue().
@@ -38,23 +36,35 @@ class EventLoop {
 
   explicit EventLoop(std::unique_ptr<grpc::ServerCompletionQueue> queue)
       : queue_(std::move(queue)) {}
-  ~EventLoop() { Stop(); }
 
   grpc::ServerCompletionQueue* queue() { return queue_.get(); }
 
-  void Start(int threads);
-  // Instead: one thread that looks for events only now and then. It never waits on the network, so
-  // it does not take calls from the threads of another loop that could have answered them at once.
-  void StartIntermittent(std::chrono::milliseconds interval);
-  // Waits until no Hold is left, so shut the server down first.
+  // Waits on the network for an event, and fires it. False once the loop has stopped.
+  bool FireNext();
+  // The same, but only looks. False if it finds none.
+  bool FireReady();
+
+  // Waits until no Hold is left, so shut the server down first, and keep polling meanwhile.
   void Stop();
 
  private:
-  void Run();
-
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::atomic<int> holds_ = 0;
-  std::vector<std::thread> threads_;
+};
+
+// An event that calls a member of its owner, who may delete itself there.
+template <class Owner>
+class Step final : EventLoop::Event {
+ public:
+  Step(Owner& owner, void (Owner::*run)(bool ok)) : owner_(owner), run_(run) {}
+
+  void* tag() { return static_cast<Event*>(this); }
+
+ private:
+  void Fire(bool ok) override { (owner_.*run_)(ok); }
+
+  Owner& owner_;
+  void (Owner::*run_)(bool ok);
 };
 
 }  // namespace embag

@@ -1,12 +1,12 @@
 #include "server/rpc/health_service.h"
 
+#include <algorithm>
 #include <optional>
+#include <utility>
 
-#include "embag/kernels/status_macros.h"
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/async_stream.h"
 #include "server/base/quote.h"
-#include "server/rpc/embedding_service.h"
 #include "server/rpc/parse_request.h"
 #include "server/rpc/tensor_reply.h"
 
@@ -16,6 +16,8 @@ namespace {
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
+constexpr size_t kMostNameBytesKept = 1024;  // Far more than any service has.
+
 grpc::ByteBuffer HealthReply(HealthCheckResponse::ServingStatus status) {
   HealthCheckResponse response;
   response.set_status(status);
@@ -24,53 +26,63 @@ grpc::ByteBuffer HealthReply(HealthCheckResponse::ServingStatus status) {
 
 }  // namespace
 
-// One Watch stream, from waiting for it to its end. It deletes itself.
-class HealthService::Watch {
+// One Check or Watch, from waiting for it to its end. On the wire, a Check is a Watch that ends
+// with its first reply. It deletes itself.
+class HealthService::Probe {
  public:
-  Watch(HealthService& health, EventLoop& loop) : hold_(loop), health_(health), loop_(loop) {
+  enum class Kind { kCheck, kWatch };
+
+  Probe(HealthService& health, EventLoop& loop, Kind kind)
+      : hold_(loop), health_(health), loop_(loop), kind_(kind) {
     context_.AsyncNotifyWhenDone(closed_.tag());
-    health.service_.RequestAsyncServerStreaming(health.service_.IndexOf("Watch"), &context_,
-                                                &request_, &writer_, loop.queue(), loop.queue(),
-                                                opened_.tag());
+    const int index = health.service_.Find(kind == Kind::kCheck ? "Check" : "Watch").index();
+    health.service_.RequestAsyncServerStreaming(index, &context_, &request_, &writer_, loop.queue(),
+                                                loop.queue(), opened_.tag());
   }
 
   // Sends what the caller has not been told yet. Needs the service's lock.
   void Update() {
     if (busy_ || end_sent_ || is_closed_) return;
     const ServingStatus status = health_.StatusOf(name_);
-    if (refusal_.empty() && sent_ != status) {
+    if (!refusal_.ok()) {
+      End(refusal_);
+    } else if (kind_ == Kind::kCheck) {
+      EndCheck(status);
+    } else if (sent_ != status) {
       busy_ = true;
       sent_ = status;
       writer_.Write(HealthReply(status), written_.tag());
-    } else if (!refusal_.empty() || health_.watches_ended_) {
-      busy_ = end_sent_ = true;
-      writer_.Finish(refusal_.empty() ? grpc::Status(grpc::UNAVAILABLE, "the server is stopping")
-                                      : grpc::Status(grpc::INVALID_ARGUMENT, refusal_),
-                     written_.tag());
+    } else if (health_.watches_ended_) {
+      End({grpc::UNAVAILABLE, "the server is stopping"});
     }
   }
 
  private:
-  // Runs one of the watch's steps under the lock, then goes on or cleans up.
-  class Step final : EventLoop::Event {
-   public:
-    Step(Watch& watch, void (Watch::*run)(bool ok)) : watch_(watch), run_(run) {}
-    void* tag() { return static_cast<Event*>(this); }
+  void End(const grpc::Status& status) {
+    busy_ = end_sent_ = true;
+    writer_.Finish(status, written_.tag());
+  }
 
-   private:
-    void Fire(bool ok) override {
-      std::unique_lock lock(watch_.health_.mutex_);
-      (watch_.*run_)(ok);
-      watch_.Update();
-      if (watch_.busy_ || !watch_.is_closed_) return;
-      watch_.health_.watches_.erase(&watch_);
-      lock.unlock();
-      delete &watch_;
+  void EndCheck(ServingStatus status) {
+    if (status == HealthCheckResponse::SERVICE_UNKNOWN) {
+      return End({grpc::NOT_FOUND, "no service is named " + Quote(name_) + R"(; try "", )" +
+                                       Quote(health_.names_.front()) + R"( or "liveness")"});
     }
+    busy_ = end_sent_ = true;
+    writer_.WriteAndFinish(HealthReply(status), {}, grpc::Status::OK, written_.tag());
+  }
 
-    Watch& watch_;
-    void (Watch::*run_)(bool ok);
-  };
+  // Runs one of the probe's steps under the lock, then goes on or cleans up.
+  template <void (Probe::*kStep)(bool ok)>
+  void Locked(bool ok) {
+    std::unique_lock lock(health_.mutex_);
+    (this->*kStep)(ok);
+    Update();
+    if (busy_ || !is_closed_) return;
+    health_.probes_.erase(this);
+    lock.unlock();
+    delete this;
+  }
 
   void OnOpened(bool ok) {
     busy_ = false;
@@ -78,12 +90,13 @@ class HealthService::Watch {
       is_closed_ = true;  // gRPC reports the close only of a stream that was opened.
       return;
     }
-    new Watch(health_, loop_);
+    new Probe(health_, loop_, kind_);
     HealthCheckRequest request;
-    refusal_ = std::string(ParseRequest(request_, health_.limits_, request).message());
+    const absl::Status parsed = ParseRequest(request_, health_.limits_, request);
+    refusal_ = ToGrpc(parsed);
     request_.Clear();
-    name_ = request.service();
-    health_.watches_.insert(this);
+    name_ = request.service().substr(0, kMostNameBytesKept);
+    health_.probes_.insert(this);
   }
   void OnWritten(bool /*ok*/) { busy_ = false; }
   void OnClosed(bool /*ok*/) { is_closed_ = true; }
@@ -91,56 +104,47 @@ class HealthService::Watch {
   const EventLoop::Hold hold_;
   HealthService& health_;
   EventLoop& loop_;
+  const Kind kind_;
   grpc::ServerContext context_;
   grpc::ByteBuffer request_;
   grpc::ServerAsyncWriter<grpc::ByteBuffer> writer_{&context_};
-  Step opened_{*this, &Watch::OnOpened};
-  Step written_{*this, &Watch::OnWritten};
-  Step closed_{*this, &Watch::OnClosed};
+  Step<Probe> opened_{*this, &Probe::Locked<&Probe::OnOpened>};
+  Step<Probe> written_{*this, &Probe::Locked<&Probe::OnWritten>};
+  Step<Probe> closed_{*this, &Probe::Locked<&Probe::OnClosed>};
 
   std::string name_;
-  std::string refusal_;
+  grpc::Status refusal_;
   std::optional<ServingStatus> sent_;
   bool busy_ = true;  // Waiting for `opened_` or `written_`.
   bool end_sent_ = false;
   bool is_closed_ = false;
 };
 
-HealthService::HealthService(const Limits& limits)
-    : limits_(limits),
-      service_(*HealthCheckRequest::descriptor()->file()->FindServiceByName("Health")),
-      check_(service_, "Check", [this](grpc::ByteBuffer& request) { return Check(request); }) {}
+HealthService::HealthService(std::vector<std::string> names, const Limits& limits)
+    : names_(std::move(names)), limits_(limits) {}
 
 void HealthService::Accept(EventLoop& loop) {
-  AcceptCalls(check_, loop);
-  new Watch(*this, loop);
+  new Probe(*this, loop, Probe::Kind::kCheck);
+  new Probe(*this, loop, Probe::Kind::kWatch);
 }
 
 void HealthService::SetServing(bool serving) {
   const std::lock_guard lock(mutex_);
   serving_ = serving;
-  for (Watch* watch : watches_) watch->Update();
+  for (Probe* probe : probes_) probe->Update();
 }
 
 void HealthService::EndWatches() {
   const std::lock_guard lock(mutex_);
   watches_ended_ = true;
-  for (Watch* watch : watches_) watch->Update();
-}
-
-absl::StatusOr<grpc::ByteBuffer> HealthService::Check(grpc::ByteBuffer& bytes) {
-  HealthCheckRequest request;
-  EMBAG_RETURN_IF_ERROR(ParseRequest(bytes, limits_, request));
-  const std::lock_guard lock(mutex_);
-  const ServingStatus status = StatusOf(request.service());
-  if (status != HealthCheckResponse::SERVICE_UNKNOWN) return HealthReply(status);
-  return absl::NotFoundError("no service is named " + Quote(request.service()) +
-                             R"(; try "", "embag.v1.EmbeddingService" or "liveness")");
+  for (Probe* probe : probes_) probe->Update();
 }
 
 HealthService::ServingStatus HealthService::StatusOf(const std::string& name) const {
   if (name == "liveness") return HealthCheckResponse::SERVING;
-  if (!name.empty() && name != kEmbeddingServiceName) return HealthCheckResponse::SERVICE_UNKNOWN;
+  if (!name.empty() && std::ranges::find(names_, name) == names_.end()) {
+    return HealthCheckResponse::SERVICE_UNKNOWN;
+  }
   return serving_ ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
 }
 

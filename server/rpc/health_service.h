@@ -2,23 +2,25 @@
 
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "absl/container/flat_hash_set.h"
 #include "grpc/health/v1/health.pb.h"
 #include "server/engine/limits.h"
+#include "server/rpc/endpoint.h"
 #include "server/rpc/event_loop.h"
-#include "server/rpc/unary_call.h"
 
 namespace embag {
 
-// Standard gRPC health. The empty name and the embedding service's say whether to send calls here;
-// "liveness" says SERVING as long as the process answers at all. Thread-safe.
+// Standard gRPC health, for one server. The empty name and those of the services say whether to
+// send calls here; "liveness" says SERVING as long as the process answers at all. Probes are
+// answered by the thread that reads them, and never queue. Thread-safe.
 //
 // gRPC's own implementation would start a second set of threads that poll the network, and every
 // lookup that one of them read would have to be handed over to the event loop.
 class HealthService {
  public:
-  explicit HealthService(const Limits& limits);
+  HealthService(std::vector<std::string> names, const Limits& limits);
 
   grpc::Service& service() { return service_; }
   // Call it once the server has started.
@@ -29,20 +31,19 @@ class HealthService {
   void EndWatches();
 
  private:
-  class Watch;
+  class Probe;
   using ServingStatus = grpc::health::v1::HealthCheckResponse::ServingStatus;
 
-  absl::StatusOr<grpc::ByteBuffer> Check(grpc::ByteBuffer& bytes);
   ServingStatus StatusOf(const std::string& name) const;
 
+  const std::vector<std::string> names_;
   const Limits limits_;
-  RawService service_;
-  UnaryMethod check_;
+  RawService service_{"grpc.health.v1.Health"};
 
-  std::mutex mutex_;  // Guards the rest, and the state of every Watch.
+  std::mutex mutex_;  // Guards the rest, and the state of every probe.
   bool serving_ = false;
   bool watches_ended_ = false;
-  absl::flat_hash_set<Watch*> watches_;
+  absl::flat_hash_set<Probe*> probes_;
 };
 
 }  // namespace embag

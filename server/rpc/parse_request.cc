@@ -39,7 +39,7 @@ class TagScan {
 
   absl::Status Check(const Limits& limits) {
     EMBAG_RETURN_IF_ERROR(ScanMessage(request_));
-    EMBAG_RETURN_IF_ERROR(limits.CheckFeatures(features_));
+    EMBAG_RETURN_IF_ERROR(limits.CheckFeatures(parts_, name_of_parts_));
     return limits.CheckKeys(keys_);
   }
 
@@ -50,11 +50,14 @@ class TagScan {
       const FieldDescriptor* field = KnownField(type, tag);
       if (field == nullptr) return RefuseUnknown(type, tag);
       if (field->type() != FieldDescriptor::TYPE_MESSAGE) {
-        if (field->type() == FieldDescriptor::TYPE_BYTES) ++keys_;
+        if (field->type() == FieldDescriptor::TYPE_BYTES && field->is_repeated()) ++keys_;
         if (!Wire::SkipField(&input_, tag)) return Malformed(request_);
         continue;
       }
-      if (field->is_repeated()) ++features_;
+      if (field->is_repeated()) {
+        ++parts_;
+        name_of_parts_ = field->name().c_str();
+      }
       int length = 0;
       if (!input_.ReadVarintSizeAsInt(&length)) return Malformed(request_);
       const auto outer_limit = input_.PushLimit(length);
@@ -75,8 +78,9 @@ class TagScan {
   grpc::ProtoBufferReader reader_;
   google::protobuf::io::CodedInputStream input_{&reader_};
   const Descriptor& request_;
-  int64_t features_ = 0;  // The only repeated message in any request,
-  int64_t keys_ = 0;      // and the only bytes.
+  int64_t parts_ = 0;  // Repeated messages: features, or updates.
+  const char* name_of_parts_ = "";
+  int64_t keys_ = 0;  // Repeated bytes.
 };
 
 }  // namespace

@@ -9,8 +9,8 @@ namespace embag {
 
 // INVALID_ARGUMENT if `bytes` is not such a message, or holds an unknown field at any depth, since
 // ignoring one could change the answer unseen. RESOURCE_EXHAUSTED if it is too long or has too many
-// features or keys. All that is found before anything is allocated: once parsed, an empty feature,
-// key or unknown field takes some forty to seventy times its bytes.
+// features, updates or keys. All that is found before anything is allocated: once parsed, an empty
+// feature, key or unknown field takes some forty to seventy times its bytes.
 absl::Status ParseRequest(grpc::ByteBuffer& bytes, const Limits& limits,
                           google::protobuf::Message& request);
 

@@ -1,137 +1,143 @@
 #include "server/rpc/rpc_server.h"
 
 #include <algorithm>
-#include <atomic>
+#include <chrono>
 #include <list>
+#include <optional>
 #include <thread>
+#include <utility>
+#include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "embag/kernels/status_macros.h"
 #include "grpc/grpc.h"
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
-#include "grpcpp/security/server_credentials.h"
-#include "grpcpp/server.h"
-#include "grpcpp/server_builder.h"
-#include "server/base/listen_address.h"
+#include "server/base/file_watcher.h"
+#include "server/rpc/access.h"
+#include "server/rpc/admin_service.h"
+#include "server/rpc/call.h"
+#include "server/rpc/call_threads.h"
 #include "server/rpc/embedding_service.h"
-#include "server/rpc/event_loop.h"
-#include "server/rpc/health_service.h"
-#include "server/rpc/unary_call.h"
+#include "server/rpc/endpoint.h"
+#include "server/rpc/health_port.h"
+#include "server/rpc/listener.h"
+#include "server/rpc/side_thread.h"
+#include "server/rpc/tls.h"
 
 namespace embag {
-namespace {
-
-constexpr std::string_view kUnixScheme = "unix:";
-
-absl::Status CheckAddressIsFree(const std::string& address) {
-  if (!address.starts_with(kUnixScheme)) return CheckTcpAddressIsFree(address);
-  return CheckUnixPathIsFree(address.substr(kUnixScheme.size()));
-}
-
-const google::protobuf::ServiceDescriptor& EmbeddingServiceDescriptor() {
-  return *google::protobuf::DescriptorPool::generated_pool()->FindServiceByName(
-      kEmbeddingServiceName);
-}
-
-// gRPC's own refusal cannot name our flag, so it is kept for requests far over the limit.
-int TransportRequestLimit(const Limits& limits) {
-  return std::clamp<int64_t>(2 * limits.max_request_bytes, int64_t{256} << 20, INT32_MAX);
-}
-
-}  // namespace
 
 class RpcServer::Parts {
  public:
   Parts(RpcOptions options, const Engine& engine, Metrics& metrics)
       : options_(std::move(options)),
-        engine_(engine),
-        service_(EmbeddingServiceDescriptor()),
-        health_(engine.limits()) {
-    for (const EmbeddingMethod& method : EmbeddingMethods()) {
-      const auto answer = [this, &method](grpc::ByteBuffer& request) {
-        return Admit(method, request);
-      };
-      methods_.emplace_back(service_, method.name, answer)
-          .metrics.emplace(metrics.registry(), method.name);
-    }
+        registry_(metrics.registry()),
+        readers_(MakeLane(Role::kReader, engine.limits(), budget_bytes())),
+        admins_(MakeLane(Role::kAdmin, engine.limits(), quarter_budget_bytes())) {
+    Add(EmbeddingService(engine), readers_);
+    Add(AdminService(engine.limits()), admins_);
   }
 
   ~Parts() {
-    if (server_ == nullptr) return;
-    health_.EndWatches();
-    // gRPC would wait for idle clients to acknowledge the goodbye, which some take seconds to do.
-    constexpr auto kGoodbye = std::chrono::milliseconds(250);
-    server_->Shutdown(std::chrono::system_clock::now() + kGoodbye);
-    loop_->Stop();
-    health_loop_->Stop();
-    server_.reset();
+    if (call_threads_) listener_->Close();
   }
 
   absl::Status Start() {
-    EMBAG_RETURN_IF_ERROR(CheckAddressIsFree(options_.listen));
     // Never undone: shutting gRPC down can wait ten seconds for an idle poller of its own.
     grpc_init();
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
-    int port = 0;
-    builder.AddListeningPort(options_.listen, grpc::InsecureServerCredentials(), &port);
-    // With it, a second server on the same port would silently get half of the connections.
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    // Nothing here serves its counters, which cost 2% of a call.
-    builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-    builder.SetMaxReceiveMessageSize(TransportRequestLimit(engine_.limits()));
-    builder.RegisterService(&service_);
-    builder.RegisterService(&health_.service());
-    loop_.emplace(builder.AddCompletionQueue());
-    health_loop_.emplace(builder.AddCompletionQueue(/*is_frequently_polled=*/false));
-    server_ = builder.BuildAndStart();
-    if (server_ == nullptr) return absl::UnavailableError("gRPC cannot listen there");
+    EMBAG_RETURN_IF_ERROR(access_.Load(options_, watcher_));
+    EMBAG_ASSIGN_OR_RETURN(const Listener::Options listen, ListenerOptions());
+    listener_ = std::make_unique<Listener>(names_, readers_.limits);
+    EMBAG_RETURN_IF_ERROR(listener_->Open(listen));
+    StartThreads();
+    if (options_.health_listen.empty()) return absl::OkStatus();
+    return health_port_.emplace(names_, readers_.limits).Open(options_.health_listen);
+  }
 
-    const bool has_port = !options_.listen.starts_with(kUnixScheme);
-    address_ = has_port ? WithPort(options_.listen, port) : options_.listen;
-    // Probes must be answered also while every other thread works on a long call.
-    health_.Accept(*health_loop_);
-    health_loop_->StartIntermittent(std::chrono::milliseconds(20));
-    for (UnaryMethod& method : methods_) {
-      for (int i = 0; i < options_.threads; ++i) AcceptCalls(method, *loop_);
-    }
-    loop_->Start(options_.threads);
-    return absl::OkStatus();
+  void SetServing(bool serving) {
+    serving_ = serving;
+    listener_->health().SetServing(serving);
+    if (health_port_) health_port_->health().SetServing(serving);
   }
 
   bool Drain() {
-    draining_ = true;
-    health_.SetServing(false);
-    health_.EndWatches();
-    const auto deadline = std::chrono::steady_clock::now() + options_.drain_timeout;
-    const auto is_busy = [](const UnaryMethod& method) { return method.in_flight != 0; };
+    const bool callers_may_come = serving_;
+    SetServing(false);
+    if (callers_may_come) std::this_thread::sleep_for(Seconds(options_.shutdown_delay_seconds));
+    readers_.closed = admins_.closed = true;
+    listener_->health().EndWatches();
+    const auto deadline = std::chrono::steady_clock::now() + Seconds(options_.drain_seconds);
     // Polled, so that the end of a call has no one to notify.
-    while (std::ranges::any_of(methods_, is_busy)) {
+    while (readers_.in_flight != 0 || admins_.in_flight != 0) {
       if (std::chrono::steady_clock::now() >= deadline) return false;
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
     return true;
   }
 
-  const std::string& address() const { return address_; }
-  HealthService& health() { return health_; }
+  const std::string& address() const { return listener_->address(); }
+  std::string health_address() const { return health_port_ ? health_port_->address() : ""; }
 
  private:
-  absl::StatusOr<grpc::ByteBuffer> Admit(const EmbeddingMethod& method, grpc::ByteBuffer& request) {
-    if (draining_) return absl::UnavailableError("the server is stopping; try another replica");
-    return method.answer(engine_, request);
+  using Seconds = std::chrono::duration<double>;
+
+  int64_t budget_bytes() const { return options_.overload.max_bytes_in_flight; }
+  int64_t quarter_budget_bytes() const { return budget_bytes() / 4; }
+
+  Lane MakeLane(Role role, const Limits& limits, int64_t bytes) const {
+    const Seconds patience(options_.overload.unread_reply_seconds);
+    return {access_, role, limits, {bytes, patience, load_}};
+  }
+
+  void Add(const Service& service, Lane& lane) {
+    names_.push_back(service.name);
+    RawService& raw = services_.emplace_back(service.name);
+    for (const Method& method : service.methods) {
+      endpoints_.push_back({raw, method, lane, {registry_, method.name}});
+    }
+  }
+
+  absl::StatusOr<Listener::Options> ListenerOptions() {
+    // gRPC's own refusals cannot name our flags, so they are kept for what is far over the limits.
+    const int64_t message_bytes =
+        std::max<int64_t>(2 * readers_.limits.max_request_bytes, 256 << 20);
+    Listener::Options listen{.flag = "--listen",
+                             .address = options_.listen,
+                             .max_message_bytes = message_bytes,
+                             .max_buffered_bytes = budget_bytes() + 2 * message_bytes,
+                             .max_connection_age_seconds = options_.max_connection_age_seconds};
+    for (RawService& service : services_) listen.services.push_back(&service);
+    if (options_.tls.cert_file.empty()) return listen;
+    EMBAG_ASSIGN_OR_RETURN(
+        listen.credentials,
+        LoadTlsCredentials(options_.tls, watcher_, CertificateExpiryGauge(registry_)));
+    return listen;
+  }
+
+  void StartThreads() {
+    // Waiting requests must leave most of the budget to the replies.
+    const JobQueue queue(options_.overload.max_queued_calls, quarter_budget_bytes(), load_);
+    admins_.executor = &admin_thread_.emplace(queue);
+    readers_.calls_sleep = options_.waiting_calls > 0;
+    readers_.executor =
+        &call_threads_.emplace(listener_->loop(), queue, options_.threads + options_.waiting_calls);
+    for (Endpoint& endpoint : endpoints_) {
+      for (int i = 0; i < options_.threads; ++i) AcceptCalls(endpoint, listener_->loop());
+    }
   }
 
   const RpcOptions options_;
-  const Engine& engine_;
-  RawService service_;
-  std::list<UnaryMethod> methods_;
-  HealthService health_;
-  std::atomic<bool> draining_ = false;
-  std::optional<EventLoop> loop_;
-  std::optional<EventLoop> health_loop_;
-  std::unique_ptr<grpc::Server> server_;
-  std::string address_;
+  prometheus::Registry& registry_;
+  const LoadMetrics load_{registry_};
+  Access access_;
+  FileWatcher watcher_;
+  Lane readers_;
+  Lane admins_;
+  std::vector<std::string> names_;
+  std::list<RawService> services_;
+  std::list<Endpoint> endpoints_;
+  std::unique_ptr<Listener> listener_;
+  std::optional<SideThread> admin_thread_;
+  std::optional<CallThreads> call_threads_;
+  std::optional<HealthPort> health_port_;
+  bool serving_ = false;
 };
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
@@ -148,8 +154,10 @@ RpcServer::~RpcServer() = default;
 
 const std::string& RpcServer::address() const { return parts_->address(); }
 
+std::string RpcServer::health_address() const { return parts_->health_address(); }
+
 bool RpcServer::Drain() { return parts_->Drain(); }
 
-void RpcServer::SetServing() { parts_->health().SetServing(true); }
+void RpcServer::SetServing() { parts_->SetServing(true); }
 
 }  // namespace embag

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "embag/kernels/status_macros.h"
 #include "embag/v1/tensor.pb.h"
 #include "google/protobuf/io/coded_stream.h"
 
@@ -72,6 +73,7 @@ absl::Status TensorReply::Allocate(std::span<MutableTensorView> tensors) {
   if (tensors.empty()) return absl::OkStatus();
   size_t size = 0;
   for (const MutableTensorView& tensor : tensors) size += TensorFrame(tensor, size).size();
+  EMBAG_RETURN_IF_ERROR(memory_.Grow(size));
   auto* buffer = static_cast<uint8_t*>(std::malloc(size));
   if (buffer == nullptr) {
     return absl::UnavailableError(absl::StrCat("no memory for a reply of ", size, " bytes"));

@@ -7,6 +7,7 @@
 #include "google/protobuf/message.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/slice.h"
+#include "server/rpc/byte_budget.h"
 
 namespace embag {
 
@@ -17,13 +18,17 @@ class TensorReply {
   // The number of the reply's Tensor field, which is the same in every reply that has one.
   static constexpr int kTensorField = 2;
 
+  explicit TensorReply(Reservation& memory) : memory_(memory) {}
+
   // Writes all of each Tensor but its data, and points the view at the room left for that.
+  // UNAVAILABLE if the budget of `memory` has no room.
   absl::Status Allocate(std::span<MutableTensorView> tensors);
 
   // The tensors, followed by the reply's other fields.
   grpc::ByteBuffer Finish(const google::protobuf::Message& other_fields) &&;
 
  private:
+  Reservation& memory_;
   grpc::Slice tensors_;
 };
 

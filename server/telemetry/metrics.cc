@@ -41,17 +41,28 @@ void CollectProcess(std::vector<MetricFamily>& families) {
                                MetricType::Gauge, resident_pages * sysconf(_SC_PAGESIZE)));
 }
 
+prometheus::Gauge& AddGauge(prometheus::Registry& registry, const std::string& name,
+                            const std::string& help, const prometheus::Labels& labels = {}) {
+  return prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels);
+}
+
+prometheus::Counter& ShedCounter(prometheus::Registry& registry, const std::string& reason) {
+  return prometheus::BuildCounter()
+      .Name("embag_shed_total")
+      .Help("Calls that were dropped because the server was overloaded.")
+      .Register(registry)
+      .Add({{"reason", reason}});
+}
+
 }  // namespace
 
 MethodMetrics::MethodMetrics(prometheus::Registry& registry, const std::string& method)
-    : in_flight_(prometheus::BuildGauge()
-                     .Name("embag_requests_in_flight")
-                     .Help("Calls that have been taken up and whose reply has not yet been sent.")
-                     .Register(registry)
-                     .Add({{"method", method}})),
+    : in_flight_(AddGauge(registry, "embag_requests_in_flight",
+                          "Calls that have arrived and whose reply has not yet been sent.",
+                          {{"method", method}})),
       duration_(prometheus::BuildHistogram()
                     .Name("embag_request_duration_seconds")
-                    .Help("From taking a call up to handing its reply to gRPC.")
+                    .Help("From reading a call to handing its reply to gRPC.")
                     .Register(registry)
                     .Add({{"method", method}}, DurationBuckets())) {
   auto& calls = prometheus::BuildCounter()
@@ -68,6 +79,19 @@ MethodMetrics::MethodMetrics(prometheus::Registry& registry, const std::string& 
 void MethodMetrics::Answered(absl::StatusCode code, std::chrono::duration<double> duration) {
   calls_by_code_[static_cast<size_t>(code)]->Increment();
   duration_.Observe(duration.count());
+}
+
+LoadMetrics::LoadMetrics(prometheus::Registry& registry)
+    : bytes_in_flight(AddGauge(registry, "embag_bytes_in_flight",
+                               "Requests that wait or run, and replies that are not yet sent.")),
+      shed_for_memory(ShedCounter(registry, "memory")),
+      shed_for_queue(ShedCounter(registry, "queue")),
+      shed_for_deadline(ShedCounter(registry, "deadline")),
+      shed_unread(ShedCounter(registry, "unread")) {}
+
+prometheus::Gauge& CertificateExpiryGauge(prometheus::Registry& registry) {
+  return AddGauge(registry, "embag_tls_certificate_expiry_timestamp_seconds",
+                  "When the certificate in use expires.");
 }
 
 Metrics::Metrics(const Catalog& catalog, Gpu* gpu) : catalog_(catalog), gpu_(gpu) {

@@ -36,6 +36,20 @@ class MethodMetrics {
   std::array<prometheus::Counter*, kStatusCodes> calls_by_code_;
 };
 
+// The series that tell of overload. Thread-safe.
+struct LoadMetrics {
+  explicit LoadMetrics(prometheus::Registry& registry);
+
+  prometheus::Gauge& bytes_in_flight;
+  prometheus::Counter& shed_for_memory;
+  prometheus::Counter& shed_for_queue;
+  prometheus::Counter& shed_for_deadline;
+  prometheus::Counter& shed_unread;
+};
+
+// Only a server with TLS has it.
+prometheus::Gauge& CertificateExpiryGauge(prometheus::Registry& registry);
+
 class Metrics : public prometheus::Collectable {
  public:
   // `catalog` and `gpu`, which may be null, must outlive the metrics, and these the GPU's last

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <shared_mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "server/base/file_watcher.h"
+
+namespace embag {
+
+// The bearer tokens in a file, one on each line. Thread-safe. No message ever holds one.
+class Tokens {
+ public:
+  // Loads the file, which must hold a token, and follows its changes for as long as `watcher`
+  // lives. The tokens must outlive that.
+  absl::Status Follow(const FileWatcher::File& file, FileWatcher& watcher);
+
+  // Whether `authorization` is "Bearer " and one of the tokens. The time that this takes does not
+  // depend on how much of a token is right.
+  bool Accept(std::string_view authorization) const;
+
+ private:
+  mutable std::shared_mutex mutex_;  // Guards `tokens_`.
+  std::vector<std::string> tokens_;
+};
+
+}  // namespace embag

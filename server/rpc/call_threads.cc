@@ -1,0 +1,88 @@
+#include "server/rpc/call_threads.h"
+
+#include <chrono>
+#include <utility>
+
+namespace embag {
+namespace {
+
+// The longest that the network goes unread. Each look costs a few microseconds.
+constexpr auto kLongestUnpolled = std::chrono::milliseconds(10);
+// So that a flood of calls to refuse leaves time for those that were let in.
+constexpr int kMostEventsBetweenJobs = 64;
+
+}  // namespace
+
+CallThreads::CallThreads(EventLoop& loop, JobQueue jobs, int jobs_at_once)
+    : loop_(loop), jobs_at_once_(jobs_at_once), jobs_(std::move(jobs)) {
+  for (int i = 0; i <= jobs_at_once; ++i) threads_.emplace_back([this] { Work(); });
+  threads_.emplace_back([this] { KeepPolled(); });
+}
+
+CallThreads::~CallThreads() {
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  needed_.notify_all();
+}
+
+absl::Status CallThreads::Submit(const Job& job) {
+  // No one is woken: this is one of our threads, and it looks at the queue next.
+  const std::lock_guard lock(mutex_);
+  return jobs_.Push(job);
+}
+
+void CallThreads::Work() {
+  std::unique_lock lock(mutex_);
+  while (!stopped_) {
+    if (!jobs_.empty() && running_ < jobs_at_once_) {
+      RunNextJob(lock);
+    } else if (!is_polled_) {
+      Poll(lock);
+    } else {
+      needed_.wait(lock);
+    }
+  }
+}
+
+void CallThreads::RunNextJob(std::unique_lock<std::mutex>& lock) {
+  const Job job = jobs_.Pop();
+  const bool wants_help =
+      ++running_ < jobs_at_once_ && (!jobs_.empty() || (!job.is_quick && !is_polled_));
+  lock.unlock();
+  if (wants_help) needed_.notify_one();
+  job.work->Run();
+  lock.lock();
+  --running_;
+  // Twice, because after an operation has ended gRPC returns from one look without polling.
+  if (!jobs_.empty() || is_polled_) ReadBacklog(lock, /*misses=*/2);
+}
+
+void CallThreads::Poll(std::unique_lock<std::mutex>& lock) {
+  is_polled_ = true;
+  lock.unlock();
+  const bool is_running = loop_.FireNext();
+  lock.lock();
+  is_polled_ = false;
+  stopped_ |= !is_running;
+  if (!jobs_.empty() && running_ < jobs_at_once_) ReadBacklog(lock, /*misses=*/1);
+}
+
+// Moves calls that wait out of sight, in gRPC or in sockets, into the queue.
+void CallThreads::ReadBacklog(std::unique_lock<std::mutex>& lock, int misses) {
+  lock.unlock();
+  for (int events = 0; misses > 0 && events < kMostEventsBetweenJobs; ++events) {
+    if (!loop_.FireReady()) --misses;
+  }
+  lock.lock();
+}
+
+void CallThreads::KeepPolled() {
+  while (true) {
+    std::this_thread::sleep_for(kLongestUnpolled);
+    const std::lock_guard lock(mutex_);
+    if (stopped_) return;
+    if (!is_polled_) needed_.notify_one();
+  }
+}
+
+}  // namespace embag

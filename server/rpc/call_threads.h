@@ -1,0 +1,49 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "server/rpc/event_loop.h"
+#include "server/rpc/job_queue.h"
+
+namespace embag {
+
+// The threads that poll the network and answer what they find. One polls while the others sleep,
+// and it runs the job that it has read itself, so a small call wakes no other thread. They join in
+// when jobs queue up, or when one takes long.
+//
+// There is one more thread than may run jobs. So however long those take, calls are still read,
+// refused or queued, cancellations are seen, and health is answered.
+class CallThreads final : public Executor {
+ public:
+  CallThreads(EventLoop& loop, JobQueue jobs, int jobs_at_once);
+  // Stop the loop first.
+  ~CallThreads();
+
+  absl::Status Submit(const Job& job) override;
+
+ private:
+  void Work();
+  // Each of these gives up the lock while it works.
+  void RunNextJob(std::unique_lock<std::mutex>& lock);
+  void Poll(std::unique_lock<std::mutex>& lock);
+  void ReadBacklog(std::unique_lock<std::mutex>& lock, int misses);
+  void KeepPolled();
+
+  EventLoop& loop_;
+  const int jobs_at_once_;
+
+  std::mutex mutex_;  // Guards the next four.
+  JobQueue jobs_;
+  int running_ = 0;
+  bool is_polled_ = false;
+  bool stopped_ = false;
+
+  std::condition_variable needed_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace embag
