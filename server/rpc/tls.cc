@@ -120,8 +120,10 @@ class ReplaceableCredentials final : public grpc::ServerCredentials {
     const std::vector<std::string> pems = std::exchange(credentials.unfetched_, {});
     if (pems.empty()) return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
     const grpc_ssl_pem_key_cert_pair pair{pems[kKey].c_str(), pems[kChain].c_str()};
-    *config = grpc_ssl_server_certificate_config_create(
-        pems.size() > kClientAuthorities ? pems[kClientAuthorities].c_str() : nullptr, &pair, 1);
+    // gRPC insists on authorities even where it asks no client for a certificate.
+    const std::string& authorities =
+        pems[pems.size() > kClientAuthorities ? kClientAuthorities : kChain];
+    *config = grpc_ssl_server_certificate_config_create(authorities.c_str(), &pair, 1);
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_NEW;
   }
 

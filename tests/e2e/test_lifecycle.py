@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 
+import grpc
 import numpy as np
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -140,6 +141,33 @@ def test_an_endless_call_holds_up_neither_health_nor_the_exit(serve_tables):
     assert call.exception().code().name == "UNAVAILABLE"
 
 
+def test_the_shutdown_delay_keeps_serving_while_health_says_not_to_come(serve, model_file):
+    server = serve("--shutdown-delay-seconds=1000", "--health-listen=127.0.0.1:0", model_file)
+    with connect(server.wait_for_log(r"health at (\S+)")[1]) as probes:
+        watch = stub(probes, "grpc.health.v1.Health").Watch(pb.HealthCheckRequest())
+        assert next(watch).status == SERVING
+        server.process.terminate()
+        assert next(watch).status == NOT_SERVING
+    assert health_of(server, "") == NOT_SERVING
+    assert server.pool("item", [3], bag_size=1).tolist() == [[6, 7]]
+    server.process.kill()
+    server.exit_status = server.process.wait()
+
+
+def test_old_connections_are_replaced_and_no_call_fails(serve, model_file):
+    server = serve("--max-connection-age-seconds=0.1", "--shutdown-delay-seconds=0.1", model_file)
+    states = []
+    server.channel.subscribe(states.append)
+
+    def replaced_twice():
+        for call in [server.stub.Lookup.future(pb.LookupRequest()) for _ in range(20)]:
+            call.result()
+        return states.count(grpc.ChannelConnectivity.READY) > 2
+
+    wait_for(replaced_twice)
+    server.channel.unsubscribe(states.append)
+
+
 def test_sigint_is_a_clean_exit_too(serve, model_file):
     server = serve(model_file)
     server.models()  # Leaves an idle connection open.
@@ -169,7 +197,7 @@ def test_grpcurl_needs_no_proto_files(serve, model_file):
     assert reply["embeddings"] == [two_and_three]
 
 
-@pytest.mark.parametrize("flag", ["--listen", "--metrics-listen"])
+@pytest.mark.parametrize("flag", ["--listen", "--metrics-listen", "--health-listen"])
 def test_a_port_in_use_is_an_error_even_if_its_owner_would_share(model_file, flag):
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as owner:
         message = failure_at_start(f"{flag}=127.0.0.1:{owner.getsockname()[1]}", model_file)

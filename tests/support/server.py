@@ -23,6 +23,7 @@ SIMULATED_SERVER = BUILD_DIR / "bin/embag-simulated-server"
 COMMAND = BUILD_DIR / "bin/embag"
 SHARED_DIR = ROOT.parent / "shared"
 SERVICE = "embag.v1.EmbeddingService"
+ADMIN_SERVICE = "embag.v1.AdminService"
 PATIENCE_SECONDS = 120
 
 # Flags beat the environment, so a test can still set its own.
