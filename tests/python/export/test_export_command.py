@@ -1,6 +1,7 @@
 """Names, options, the command line, and how the output appears."""
 
 import errno
+import json
 import os
 import signal
 import subprocess
@@ -45,6 +46,15 @@ def test_tables_are_picked_and_set_by_any_of_their_names_or_a_glob(exported, sou
     file = exported(source, tables=["item", "b*"], **options)
     settings = {name: table.settings for name, table in file.report.tables.items()}
     assert settings == {"sku": {"pooling": "max", "padding_id": "-1"}, "bias": {}}
+
+
+def test_plain_lists_in_a_mapping_are_arrays(exported, refusal):
+    rows = ROWS.tolist()
+    file = exported({"a": rows, "b": {"c": rows}, "bias": [1, 2], "bad": [[1], [2, 3]], "epoch": 3})
+    assert {name: file[name].tolist() for name in file.tensors} == {"a": rows, "b.c": rows}
+    assert 'left out "bias"' in str(file.report)
+    assert 'left out "bad", which is a ragged list' in str(file.report)
+    assert "ragged" in refusal({"bad": [[1], [2, 3]]})
 
 
 def test_keys_can_be_given_for_a_table(exported):
@@ -119,6 +129,22 @@ def test_the_source_is_never_replaced(tmp_path, output):
 def test_an_output_that_cannot_be_served_or_made_is_refused(tmp_path, name, phrase):
     with pytest.raises(ExportError, match=phrase):
         export(ROWS, tmp_path / name)
+
+
+def test_a_version_appears_with_its_index_in_one_rename(tmp_path, monkeypatch):
+    version = tmp_path / "shop/7"
+    monkeypatch.setattr(os, "fsync", lambda _: seen.append(version.exists()))
+    seen = []
+    export(ROWS, version, keys={"shop": [5, 6, 7, 8]}, quiet=True)
+    assert seen == [False, False, False, True]  # Two files and their folder; then its parent.
+    index = json.loads((version / "model.safetensors.index.json").read_text())
+    assert index["weight_map"] == dict.fromkeys(["shop.keys", "shop"], "model.safetensors")
+    assert "version 7 is higher" in str(export(version, tmp_path / "shop/6", quiet=True))
+    with pytest.raises(ExportError, match="never replaced; the next is 8"):
+        export(ROWS, tmp_path / "shop/6")
+    with pytest.raises(ExportError, match="cannot be quantised"):
+        export(ROWS + np.inf, tmp_path / "shop/8", quantize=8)
+    assert sorted(os.listdir(version.parent)) == ["6", "7"]
 
 
 def full_disk():

@@ -171,3 +171,11 @@ def test_shards_that_leave_a_gap_are_refused(refusal, tmp_path):
     assert "incomplete" in refusal(save_in_shards(tmp_path / "a", [(0, 0, 39, 6)]))
     overlapping = [(0, 0, 40, 3), (0, 1, 40, 3)]
     assert "gap in row 0" in refusal(save_in_shards(tmp_path / "b", overlapping))
+
+
+def test_plain_lists_in_a_checkpoint_are_named_but_never_expanded(exported, tmp_path):
+    huge = [0.5] * 100
+    for _ in range(7):
+        huge = [huge] * 100
+    torch.save({"item": torch.ones(2, 2), "huge": huge}, tmp_path / "a.pt")
+    assert 'left out "huge", which is plain lists' in str(exported(tmp_path / "a.pt").report)

@@ -139,6 +139,17 @@ def test_a_bad_file_is_refused_with_its_line_or_key(refusal, file, data, phrase)
     assert phrase in refusal(file(data))
 
 
+def test_a_file_cut_inside_its_last_number_is_refused_or_doubted(exported, refusal, file):
+    rows = np.random.default_rng(0).normal(size=(9, 2))
+    data = b"".join(b"w%d %f %f\n" % (i, *row) for i, row in enumerate(rows))
+    for cut in range(2, 9):
+        assert "it is cut short: line 9 ends in" in refusal(file(data[:-cut]))
+    for whole in [data, data[:-1], data[:-3] + b"\n", text()]:
+        assert "newline" not in str(exported(file(whole)).report)
+    # Where numbers differ in length, nothing can tell.
+    assert 'line 2 ends in "0.2" with no newline' in str(exported(file(b"a 1.25\nb 0.2")).report)
+
+
 def test_words_whose_hashes_collide_are_both_named(refusal, file, monkeypatch):
     monkeypatch.setattr("embag.export.keys.xxh3_64_intdigest", len)  # No real pair is at hand.
     message = refusal(file(b"cat 1\nbird 2\ndog 3\n"))

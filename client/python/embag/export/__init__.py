@@ -1,18 +1,29 @@
-"""Writes trained embedding tables as a file that embag-server loads. See docs/export.md."""
+"""Writes trained embedding tables as files that embag-server loads. See docs/export.md."""
 
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from embag.export.errors import ExportError, explained
 from embag.export.options import Options
-from embag.export.report import Report, TableReport
+from embag.export.report import DeltaReport, Report, RowCounts, TableReport
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-__all__ = ["ExportError", "Options", "Report", "TableReport", "export"]
+__all__ = [
+    "DeltaReport",
+    "ExportError",
+    "Options",
+    "Report",
+    "RowCounts",
+    "TableReport",
+    "export",
+    "export_delta",
+    "export_difference",
+]
 
 
 def export(
@@ -22,20 +33,91 @@ def export(
     quiet: bool = False,
     **options: "Unpack[Options]",
 ) -> Report:
-    """Writes the tables of `source` to `output`, a .safetensors file, and prints what it wrote.
+    """Writes the tables of `source` to `output`, and prints what it wrote.
 
+    `output` is a .safetensors file, or the folder of a new version, such as "shop/7".
     `source` is a `torch.nn.Module`, an array, a mapping of names to arrays or tensors (such as a
     state dict), or a path. `Options` lists the options; `quiet` prints nothing.
 
     Raises ExportError, and then leaves `output` as it was.
     """
-    if unknown := sorted(options.keys() - Options.__optional_keys__):
-        raise TypeError(f"export() got an unexpected keyword argument {unknown[0]!r}")
+    _check_keywords("export", options)
     with explained(source):
         # Imported late, so that a missing extra is explained like any other failure.
         from embag.export.pipeline import run
 
-        report = run(source, Path(output), options, show_progress=not quiet and sys.stderr.isatty())
+        report = run(source, Path(output), options, show_progress=_shows_progress(quiet))
     if not quiet:
         print(report)
     return report
+
+
+def export_delta(
+    source: object,
+    output: str | os.PathLike[str],
+    *,
+    erase: Mapping[str, object] | None = None,
+    base: str | os.PathLike[str] | None = None,
+    number: int | None = None,
+    fingerprint: str | None = None,
+    quiet: bool = False,
+    **options: "Unpack[Options]",
+) -> DeltaReport:
+    """Writes the next delta file of `output`, the folder of a model or of one version.
+
+    Args:
+        source: As for `export`, with only the rows to set and with their ids or keys. May be None.
+            The rows are rounded or quantised as the model stores them.
+        erase: For each table, the ids or keys to erase first, or the Path of a file of them.
+        base: The model to check the delta against, if it is not in `output`.
+        number: The delta's number, if not the next.
+        fingerprint: As ListModels gives it. A version with another refuses the delta.
+
+    Raises ExportError, and then has written no delta.
+    """
+    _check_keywords("export_delta", options)
+    with explained(source):
+        from embag.export.delta.pipeline import Target, from_rows
+
+        target = Target(Path(output), base, number, fingerprint, _shows_progress(quiet))
+        report = from_rows(source, erase or {}, target, options)
+    if not quiet:
+        print(report)
+    return report
+
+
+def export_difference(
+    source: object,
+    output: str | os.PathLike[str],
+    *,
+    base: str | os.PathLike[str] | None = None,
+    number: int | None = None,
+    fingerprint: str | None = None,
+    quiet: bool = False,
+    **options: "Unpack[Options]",
+) -> DeltaReport:
+    """Writes the delta that turns `base` into what `export(source, ..., **options)` would write.
+
+    `base` is by default the model in `output`, with the deltas that it has so far. The other
+    arguments are those of `export_delta`.
+
+    Raises ExportError, also if the models differ in more than their rows.
+    """
+    _check_keywords("export_difference", options)
+    with explained(source):
+        from embag.export.delta.pipeline import Target, from_difference
+
+        target = Target(Path(output), base, number, fingerprint, _shows_progress(quiet))
+        report = from_difference(source, target, options)
+    if not quiet:
+        print(report)
+    return report
+
+
+def _check_keywords(function: str, options: Options) -> None:
+    if unknown := sorted(options.keys() - Options.__optional_keys__):
+        raise TypeError(f"{function}() got an unexpected keyword argument {unknown[0]!r}")
+
+
+def _shows_progress(quiet: bool) -> bool:
+    return not quiet and sys.stderr.isatty()

@@ -5,9 +5,10 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
-from embag.export import ExportError, export
+from embag.export import ExportError, export, export_delta, export_difference
 from embag.export.options import CHOICES, flag
 
 _PER_TABLE: dict[str, tuple[Callable[[str], object], str, str]] = {
@@ -34,6 +35,13 @@ def _assignment(parse: Callable[[str], object]) -> Callable[[str], tuple[str, ob
     return setting
 
 
+def _erasure(text: str) -> tuple[str, Path]:
+    table, _, file = text.partition("=")
+    if not table or not file:
+        raise argparse.ArgumentTypeError("must be TABLE=FILE")
+    return table, Path(file)
+
+
 def _parser() -> _Parser:
     parser = _Parser(
         prog="embag-export",
@@ -44,10 +52,18 @@ def _parser() -> _Parser:
     add(
         "source",
         metavar="SOURCE",
+        nargs="?",
+        default=None,
         help="a PyTorch checkpoint, safetensors, .npy, .npz, Parquet, or word2vec, GloVe or "
         "fastText vectors; a file or a folder",
     )
-    add("-o", "--output", required=True, metavar="OUT.safetensors")
+    add(
+        "-o",
+        "--output",
+        required=True,
+        metavar="OUT",
+        help="OUT.safetensors, or a version's folder such as shop/7",
+    )
     add("-q", "--quiet", action="store_true", help="print nothing but errors")
     add(
         "--table",
@@ -78,11 +94,47 @@ def _parser() -> _Parser:
     add = parser.add_argument_group("word vectors").add_argument
     add("--key-type", choices=CHOICES["key_type"], help="int reads the words as ids")
     add("--width", type=int, metavar="N", help="values per line, where words end in a number")
+
+    deltas = parser.add_argument_group("deltas", "OUT is then a model's or a version's folder.")
+    add = deltas.add_mutually_exclusive_group().add_argument
+    add("--delta", action="store_true", help="set SOURCE's rows, which have ids or keys")
+    add("--difference", action="store_true", help="turn the model into SOURCE")
+    add = deltas.add_argument
+    add(
+        "--erase",
+        action="append",
+        type=_erasure,
+        metavar="TABLE=FILE",
+        help="with --delta: erase these ids or keys, one a line or in .npy; needs no SOURCE",
+    )
+    add("--base", metavar="MODEL", help="the model as it is served (default: OUT and its deltas)")
+    add("--number", type=int, metavar="N", help="default: the next")
+    add("--fingerprint", metavar="HEX", help="only the version with this one will take the delta")
     return parser
 
 
+def _job(parser: _Parser, options: dict[str, Any]) -> Callable[..., object]:
+    """Picks the function, and leaves its arguments in `options`."""
+    is_delta, is_difference = options.pop("delta", False), options.pop("difference", False)
+    if erasures := options.get("erase"):
+        if not is_delta:
+            parser.error("--erase needs --delta")
+        options["erase"] = dict(erasures)
+        if len(options["erase"]) < len(erasures):
+            parser.error("--erase names a table twice; join the files")
+    elif options["source"] is None:
+        parser.error("the following arguments are required: SOURCE")
+    if is_delta or is_difference:
+        return export_delta if is_delta else export_difference
+    for option in sorted(options.keys() & {"base", "number", "fingerprint"}):
+        parser.error(f"{flag(option)} needs --delta or --difference")
+    return export
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    options: dict[str, Any] = vars(_parser().parse_args(arguments))
+    parser = _parser()
+    options: dict[str, Any] = vars(parser.parse_args(arguments))
+    job = _job(parser, options)
     for option in options.keys() & {"rename", *_PER_TABLE}:
         values: dict[str, object] = {}
         for pattern, value in options[option]:
@@ -95,7 +147,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The readers' libraries address programmers.
-            export(**options)
+            job(**options)
     except (ExportError, KeyboardInterrupt) as error:
         print(f"embag-export: {str(error) or 'interrupted'}", file=sys.stderr)
         return 1

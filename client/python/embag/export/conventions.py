@@ -13,16 +13,26 @@ from embag.export.table import SETTINGS, Array, Packing, Source, Table, Tensor, 
 
 FORMAT_ENTRY = "embag.format"
 FORMAT_VERSION = "1"
+FINGERPRINT_ENTRY = "embag.fingerprint"
+INDEX = "model.safetensors.index.json"
+DELTAS = "deltas"
+ERASE = ".erase"
+
+
+def verify(source: Source) -> None:
+    """Checks the format's version, and moves each checksum onto its tensor's reading."""
+    if (version := source.metadata.get(FORMAT_ENTRY, FORMAT_VERSION)) != FORMAT_VERSION:
+        raise ExportError(f"it has format version {quote(version)}; upgrade embag to read it")
+    for name, table in source.tables.items():
+        if checksum := source.metadata.get(f"{name}.xxh3"):
+            source.metadata[f"{name}.xxh3"] = ""
+            source.tables[name] = replace(table, values=_verified(table.values, checksum))
 
 
 def attach(source: Source) -> None:
     """Moves NAME.keys, NAME.default and the metadata onto each table NAME."""
-    tables, metadata = source.tables, source.metadata
-    if (version := metadata.get(FORMAT_ENTRY, FORMAT_VERSION)) != FORMAT_VERSION:
-        raise ExportError(f"it has format version {quote(version)}; upgrade embag to read it")
-    for name, table in tables.items():
-        if checksum := metadata.get(f"{name}.xxh3"):
-            tables[name] = replace(table, values=_verified(table.values, checksum))
+    verify(source)
+    tables = source.tables
     for name in sorted(tables):  # NAME sorts before NAME.keys.
         if name in tables:
             with about(f"table {quote(name)}"):

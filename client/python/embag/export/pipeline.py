@@ -2,32 +2,55 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from embag.export import conventions, selection, sources, torchrec, writer
+from embag.export import conventions, destination, selection, sources, torchrec, writer
 from embag.export.errors import ExportError, about, quote, some_of
 from embag.export.keys import check_distinct, keys_in
 from embag.export.options import Names, Options
 from embag.export.quantize import Loss, cast, quantize
 from embag.export.report import Report, TableReport
 from embag.export.sources.arrays import tensor_of
-from embag.export.table import SETTINGS, Table
+from embag.export.table import SETTINGS, Source, Table
 
 
 def run(given: object, output: Path, options: Options, *, show_progress: bool) -> Report:
     path = Path(given) if isinstance(given, str | os.PathLike) else None
-    writer.check_destination(output, path)
+    destination.check(output, path)
     source = sources.read(given, options)
+    lone_name = sources.stem(path) if path else destination.model_name(output)
+    tables, losses = prepare(source, options, lone_name)
+    destination.write(output, tables, show_progress=show_progress)
+    if undeclared := [name for name, table in tables.items() if table.lacks_pooling]:
+        source.notes.append(
+            f"no pooling is declared for {some_of(undeclared)}, so bags are SUMMED unless a call "
+            "says otherwise; declare how each was trained with --pooling [TABLE=]MODE"
+        )
+    versions = destination.versions_in(output.parent) if destination.is_version(output) else []
+    if versions and max(versions) > int(output.name):
+        source.notes.append(f"version {max(versions)} is higher, so a server keeps to that one")
+    reports = {name: _report(table, losses.get(name)) for name, table in tables.items()}
+    return Report(output, reports, source.notes)
+
+
+def prepare(
+    source: Source, options: Options, lone_name: str, served: Collection[str] = ()
+) -> tuple[dict[str, Table], dict[str, Loss]]:
+    """The tables to write, and what quantising costs them as they are read.
+
+    A tensor that has a name in `served` keeps it, and is picked by default.
+    """
     conventions.attach(source)
     extras = torchrec.Extras(source)
 
-    short = selection.short_names(source, sources.stem(path or output))
+    short = selection.short_names(source, lone_name)
+    short |= {name: name for name in short if name in served}
     original = {new: old for old, new in short.items()}
-    chosen = selection.pick(source, short, options.get("tables", []))
+    chosen = selection.pick(source, short, options.get("tables", []), served)
     names = Names({name: [original[name]] for name in chosen})
     final = selection.final_names(chosen, names, options.get("rename", {}))
     names = Names({final[name]: [name, original[name]] for name in chosen})
@@ -55,15 +78,7 @@ def run(given: object, output: Path, options: Options, *, show_progress: bool) -
             elif not table.packing or table.packing.bits != bits[name]:
                 table = quantize(table, bits[name], losses.setdefault(name, Loss()))
             tables[name] = table
-
-    writer.write(output, tables, show_progress=show_progress)
-    if undeclared := [name for name, table in tables.items() if table.lacks_pooling]:
-        source.notes.append(
-            f"no pooling is declared for {some_of(undeclared)}, so bags are SUMMED unless a call "
-            "says otherwise; declare how each was trained with --pooling [TABLE=]MODE"
-        )
-    reports = {name: _report(table, losses.get(name)) for name, table in tables.items()}
-    return Report(output, reports, source.notes)
+    return tables, losses
 
 
 def _checked(table: Table) -> Table:
@@ -87,7 +102,7 @@ def _report(table: Table, loss: Loss | None) -> TableReport:
     key_type = {"key_type": table.keys.type} if table.keys and table.keys.type else {}
     return TableReport(
         shape=table.shape,
-        stored_as=table.packing.encoding if table.packing else str(table.values.dtype),
+        stored_as=table.stored_as,
         size_bytes=sum(tensor.nbytes for tensor in writer.tensors_of(table).values()),
         settings=key_type | table.settings,
         lacks_pooling=table.lacks_pooling,

@@ -42,9 +42,36 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"{quote(name)}: {table}" for name, table in self.tables.items()]
-        lines += [f"note: {note}" for note in self.notes]
         total = sum(table.size_bytes for table in self.tables.values())
-        return "\n".join([*lines, f"wrote {quote(self.output)}, {_size(total)}"])
+        return _summary(lines, self.notes, self.output, total)
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    set: int
+    erased: int
+
+
+@dataclass(frozen=True)
+class DeltaReport:
+    output: Path
+    number: int
+    """The revision at which a server stands once it has applied this delta."""
+    tables: dict[str, RowCounts]
+    """Those that it changes."""
+    size_bytes: int
+    notes: list[str]
+
+    def __str__(self) -> str:
+        lines = [
+            f"{quote(name)}: {n.set} set, {n.erased} erased" for name, n in self.tables.items()
+        ]
+        return _summary(lines or ["no row changes"], self.notes, self.output, self.size_bytes)
+
+
+def _summary(tables: list[str], notes: list[str], output: Path, size_bytes: int) -> str:
+    lines = [*tables, *(f"note: {note}" for note in notes)]
+    return "\n".join([*lines, f"wrote {quote(output)}, {_size(size_bytes)}"])
 
 
 def _size(count: int) -> str:

@@ -25,7 +25,9 @@ def short_names(source: Source, lone_name: str) -> dict[str, str]:
     return {name: next(iter(own), name) for name, own in unshared(forms).items()}
 
 
-def pick(source: Source, short: Mapping[str, str], patterns: str | Sequence[str]) -> list[str]:
+def pick(
+    source: Source, short: Mapping[str, str], patterns: str | Sequence[str], served: Collection[str]
+) -> list[str]:
     """The short names of the tables to write. Notes what it leaves out unasked."""
     original = {new: old for old, new in short.items()}
     tensors = {short[name]: table.values for name, table in source.tables.items()}
@@ -38,7 +40,8 @@ def pick(source: Source, short: Mapping[str, str], patterns: str | Sequence[str]
         found = {name for pattern in patterns for name in names.matching("table", pattern)}
         chosen = [name for name in tensors if name in found]
     else:
-        chosen = [short[name] for name in _likely_tables(source)]
+        likely = set(_likely_tables(source))
+        chosen = [name for name in tensors if original[name] in likely or name in served]
         if others := sorted(tensors.keys() - chosen):
             source.notes.append(f"left out {some_of(others)}; --table picks any tensor")
 

@@ -130,6 +130,10 @@ class Table:
         return self.is_pooled and "pooling" not in self.settings
 
     @property
+    def stored_as(self) -> str:
+        return self.packing.encoding if self.packing else str(self.values.dtype)
+
+    @property
     def shape(self) -> Shape:
         """As the server lists it."""
         return (self.values.shape[0], self.packing.width) if self.packing else self.values.shape

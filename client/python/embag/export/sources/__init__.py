@@ -6,11 +6,11 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from embag.export.conventions import DELTAS, INDEX
 from embag.export.errors import ExportError, about, quote
 from embag.export.options import Options, flag
 from embag.export.table import Source
 
-_INDEX = "model.safetensors.index.json"
 _SIGNATURES = {
     b"\x93NUMPY": "npy",
     b"PAR1\x15": "parquet",
@@ -35,7 +35,10 @@ _KINDS_BY_OPTION = {
 
 def read(source: object, options: Options) -> Source:
     if isinstance(source, str | os.PathLike):
-        return _read_path(Path(source), options)
+        found = _read_path(Path(source), options)
+        if any(Path(source, DELTAS).glob("*.safetensors")):
+            found.notes.append("its deltas are left out; embag-server --fold-into takes them in")
+        return found
     _check_options("memory", options)
     # Whoever holds a module has imported torch.
     if "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
@@ -138,8 +141,8 @@ def _identify(path: Path) -> str:
 def _identify_folder(folder: Path) -> tuple[str, list[Path]]:
     if (folder / ".metadata").exists():
         return "distributed", []
-    if (folder / _INDEX).exists():
-        return "index", [folder / _INDEX]
+    if (folder / INDEX).exists():
+        return "index", [folder / INDEX]
     files = sorted(file for file in folder.iterdir() if not file.name.startswith("."))
     for kind, suffixes in {"tensors": [".safetensors", ".npy"], "parquet": [".parquet"]}.items():
         if found := [file for file in files if file.suffix.lower() in suffixes]:

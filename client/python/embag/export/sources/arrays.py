@@ -1,5 +1,6 @@
 """Arrays and tensors in memory, alone or in nested mappings."""
 
+import numbers
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,6 +9,9 @@ import numpy as np
 
 from embag.export.errors import ExportError, quote
 from embag.export.table import Tensor
+
+_PARTS = (".keys", ".default", ".erase")
+_MAX_RANK = 32  # numpy's, before its version 2.
 
 
 def tensor_of(value: Any) -> Tensor:
@@ -18,7 +22,10 @@ def tensor_of(value: Any) -> Tensor:
     if isinstance(value, list | tuple) and any(isinstance(item, str | bytes) for item in value):
         # numpy's own text types would drop trailing zero bytes, and turn numbers into text.
         return Tensor.of(np.array(value, object))
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return Tensor.unreadable((len(value), 0), "a ragged list")
     is_int_list = isinstance(value, list | tuple) and all(isinstance(item, int) for item in value)
     if is_int_list and array.dtype.kind == "f":
         # numpy rounds a mix of signed and unsigned 64-bit keys to floats.
@@ -30,26 +37,48 @@ def tensor_of(value: Any) -> Tensor:
     return Tensor.of(array)
 
 
-def flatten(state: object) -> dict[str, Tensor]:
-    """Joins nested names with dots. Passes over what is no array, such as an epoch's number."""
+def flatten(state: object, *, is_trusted: bool = True) -> dict[str, Tensor]:
+    """Joins nested names with dots. Passes over what is no array, such as an epoch's number.
+
+    Lists of numbers are arrays only if `is_trusted`: in a pickle, a few bytes can repeat a list
+    inside another until it outgrows any memory.
+    """
     tensors: dict[str, Tensor] = {}
-    for name, value in _leaves(state, (), set()):
-        if name in tensors:
+    # A pickle can hold a container many times over, or inside itself.
+    seen: set[int] = set()
+
+    def leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
+        name = ".".join(path)
+        is_listed_part = isinstance(value, list | tuple) and name.endswith(_PARTS)
+        is_array = is_listed_part or _is_torch_tensor(value) or hasattr(value, "__array__")
+        if is_array or (is_trusted and _rank_of_lists(value)):
+            yield name, tensor_of(value)
+        elif isinstance(value, Mapping | list | tuple) and id(value) not in seen:
+            seen.add(id(value))
+            if _rank_of_lists(value) > 1:
+                obstacle = "plain lists; save them as a tensor"
+                yield name, Tensor.unreadable((len(value), len(value[0])), obstacle)
+                return
+            for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
+                yield from leaves(child, (*path, str(key)))
+
+    for name, tensor in leaves(state, ()):
+        if tensors.setdefault(name, tensor) is not tensor:
             raise ExportError(f"two tensors have the name {quote(name)}")
-        tensors[name] = tensor_of(value)
     return tensors
 
 
-def _leaves(value: object, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, object]]:
-    name = ".".join(path)
-    is_listed_part = isinstance(value, list | tuple) and name.endswith((".keys", ".default"))
-    if is_listed_part or _is_torch_tensor(value) or hasattr(value, "__array__"):
-        yield name, value
-    # A pickle can hold a container many times over, or inside itself.
-    elif isinstance(value, Mapping | list | tuple) and id(value) not in seen:
-        seen.add(id(value))
-        for key, child in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _leaves(child, (*path, str(key)), seen)
+def _rank_of_lists(value: object) -> int:
+    """How deep the lists are nested, if they hold numbers and nothing else; otherwise 0."""
+    level: list[Any] = [value]
+    for rank in range(_MAX_RANK):
+        kinds = set(map(type, level))
+        if kinds and all(issubclass(kind, numbers.Real) for kind in kinds):
+            return rank
+        if not kinds or not all(issubclass(kind, list | tuple) for kind in kinds):
+            break
+        level = [item for row in {id(row): row for row in level}.values() for item in row]
+    return 0
 
 
 def _is_torch_tensor(value: object) -> bool:

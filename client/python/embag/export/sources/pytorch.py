@@ -28,7 +28,7 @@ class _SubByteTensor(torch.Tensor):
 
 
 def read_checkpoint(path: Path) -> Source:
-    return Source.of(flatten(load(path)))
+    return Source.of(flatten(load(path), is_trusted=False))
 
 
 def load(file: Path | IO[bytes]) -> object:

@@ -3,11 +3,11 @@
 A file is read twice, for its words and then for its values, so that neither is held in memory.
 """
 
-import codecs
 import gzip
 import io
 import re
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice, takewhile
 from pathlib import Path
@@ -17,13 +17,16 @@ import numpy as np
 
 from embag.export.errors import ExportError, quote
 from embag.export.keys import word_keys
+from embag.export.sources.text import LONGEST_LINE, is_utf16, lines_of, open_bytes
 from embag.export.table import Array, Source, Table, Tensor, row_ranges
 
 _HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+(\d{1,18})\s*")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
-_LONGEST_LINE = 1 << 24
 _LONGEST_WORD = 1 << 16
 _FLOAT32 = np.dtype("<f4")
+# So many values before a file's last, each with this many decimals or more, show a fixed format.
+_EVIDENT_VALUES = 16
+_EVIDENT_DECIMALS = 3
 
 
 class _Header(NamedTuple):
@@ -34,22 +37,24 @@ class _Header(NamedTuple):
 def read_word2vec(path: Path, key_type: str, width: int | None) -> Source:
     if width is not None and width < 1:
         raise ExportError(f"--width is {width}, but must be at least 1")
-    with closing(_lines(path)) as lines:
+    with closing(lines_of(path)) as lines:
         _, first_line = next(lines, (0, b""))
+    first_line = first_line.rstrip()
     match = _HEADER.fullmatch(first_line)
     header = _Header(int(match[1]), int(match[2])) if match else None
     if header and width == 1 and header.width != 1:
         header = None  # A word that is a number, and its one value.
     if header and width and width != header.width:
         raise ExportError(f"--width is {width}, but the header says {header.width}")
-    if header and not 0 < header.width * _FLOAT32.itemsize <= _LONGEST_LINE:
+    if header and not 0 < header.width * _FLOAT32.itemsize <= LONGEST_LINE:
         raise ExportError(f"the header gives vectors {header.width} values")
 
+    notes: list[str] = []
     file: _TextFile | _BinaryFile
     if header and _is_binary(path, header.width):
         file = _BinaryFile(path, header)
     else:
-        file = _TextFile(path, header, width, first_line)
+        file = _TextFile(path, header, width, first_line, notes)
     keys = word_keys(key_type, file.words, file.place)
     shape = (len(keys.ids), file.width)
     if header and header.rows != shape[0]:
@@ -61,15 +66,21 @@ def read_word2vec(path: Path, key_type: str, width: int | None) -> Source:
         for rows in row_ranges(shape, _FLOAT32):
             yield np.array(list(islice(vectors, rows.stop - rows.start)), _FLOAT32)
 
-    return Source({"": Table(Tensor(_FLOAT32, shape, blocks), keys)})
+    return Source({"": Table(Tensor(_FLOAT32, shape, blocks), keys)}, notes=notes)
 
 
 class _TextFile:
     """A line is a word and `width` numbers. Counting from the right lets a word hold spaces."""
 
     def __init__(
-        self, path: Path, header: _Header | None, width: int | None, first_line: bytes
+        self,
+        path: Path,
+        header: _Header | None,
+        width: int | None,
+        first_line: bytes,
+        notes: list[str],
     ) -> None:
+        self._notes = notes
         self._path = path
         self._header_lines = 1 if header else 0
         self._is_width_given = width is not None
@@ -96,8 +107,9 @@ class _TextFile:
         return (self._split(number, line)[0] for number, line in self._records())
 
     def vectors(self) -> Iterator[Array]:
+        recent: deque[list[bytes]] = deque(maxlen=_EVIDENT_VALUES + 1)
         for number, line in self._records():
-            fields = self._split(number, line)[1]
+            recent.append(fields := self._split(number, line)[1])
             try:
                 with np.errstate(over="raise"):
                     vector = np.array(list(map(float, fields))).astype(_FLOAT32)
@@ -108,15 +120,31 @@ class _TextFile:
                 ) from None
             except FloatingPointError:
                 raise ExportError(f"line {number} has a value too large for float32") from None
+            if not line[-1:].isspace():
+                self._check_last_value(number, [field for row in recent for field in row])
             yield vector
 
     def place(self, row: int) -> str:
         return f"line {next(islice(self._records(), row, None))[0]}"
 
+    def _check_last_value(self, number: int, fields: list[bytes]) -> None:
+        """The file stops right after it. What is left of a cut number is still a number."""
+        *others, last = (len(field.partition(b".")[2]) for field in fields)
+        doubt = f"line {number} ends in {quote(fields[-1])} with no newline"
+        is_fixed = len(others) >= _EVIDENT_VALUES and len(set(others)) == 1
+        if is_fixed and others[0] >= _EVIDENT_DECIMALS and last < others[0]:
+            raise ExportError(
+                f"it is cut short: {doubt}, and the values before are longer, as "
+                f"{quote(fields[-2])} is; if it is whole, add the newline"
+            )
+        if not is_fixed or others[0] < _EVIDENT_DECIMALS:
+            self._notes.append(f"{doubt}, so the file may have been cut inside that number")
+
     def _records(self) -> Iterator[tuple[int, bytes]]:
-        return islice(_lines(self._path), self._header_lines, None)
+        return islice(lines_of(self._path), self._header_lines, None)
 
     def _split(self, number: int, line: bytes) -> tuple[bytes, list[bytes]]:
+        line = line.rstrip()
         fields = line.rsplit(None, self.width)
         if len(fields) == self.width and line[:1].isspace():
             # The word is itself white space, or empty.
@@ -155,7 +183,7 @@ class _BinaryFile:
 
     def _records(self) -> Iterator[tuple[bytes, bytes]]:
         size, row = self.width * _FLOAT32.itemsize, 0
-        with _open(self._path) as file:
+        with open_bytes(self._path) as file:
             _skip_header(file)
             while True:
                 word = b""
@@ -175,36 +203,14 @@ class _BinaryFile:
                 row += 1
 
 
-def _open(path: Path) -> io.BufferedReader | gzip.GzipFile:
-    with path.open("rb") as file:
-        is_compressed = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path, "rb") if is_compressed else path.open("rb")
-
-
-def _is_utf16(file: io.BufferedReader | gzip.GzipFile) -> bool:
-    return file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-
-
-def _lines(path: Path) -> Generator[tuple[int, bytes], None, None]:
-    """The numbered lines that are not blank. Bytes that are not UTF-8 pass unchanged."""
-    with _open(path) as file:
-        encoding = "utf-16" if _is_utf16(file) else "utf-8-sig"
-        with io.TextIOWrapper(file, encoding, "surrogateescape") as text:
-            for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
-                if len(line) == _LONGEST_LINE:
-                    raise ExportError(f"line {number} is longer than {_LONGEST_LINE} characters")
-                if stripped := line.encode(errors="surrogateescape").rstrip():
-                    yield number, stripped
-
-
 def _skip_header(file: io.BufferedReader | gzip.GzipFile) -> None:
     while file.readline(_LONGEST_WORD).isspace():
         pass
 
 
 def _is_binary(path: Path, width: int) -> bool:
-    with _open(path) as file:
-        if _is_utf16(file):
+    with open_bytes(path) as file:
+        if is_utf16(file):
             return False
         _skip_header(file)
         sample = file.read(_LONGEST_WORD + 32 * width).lstrip()

@@ -1,0 +1,149 @@
+"""One delta, from end to end: read the base, find the changes, take a number, write."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from embag.export import conventions, pipeline, sources, staging, writer
+from embag.export.delta import difference, rows
+from embag.export.delta.base import Base, Change, delta_path, numbers_in, revision_of
+from embag.export.errors import ExportError, about, quote
+from embag.export.options import Options
+from embag.export.report import DeltaReport, RowCounts
+from embag.export.table import Source, Table, Tensor
+
+
+@dataclass(frozen=True)
+class Target:
+    """The arguments that both kinds of delta take."""
+
+    folder: Path
+    base: str | os.PathLike[str] | None
+    number: int | None
+    fingerprint: str | None
+    show_progress: bool
+
+    def __post_init__(self) -> None:
+        if not self.folder.is_dir():
+            raise ExportError(
+                f"the output {quote(self.folder)} must be the folder of a model or of a version"
+            )
+        if self.number is not None and not re.fullmatch(r"[1-9][0-9]{0,17}", str(self.number)):
+            raise ExportError(f"--number is {self.number!r}, but must be an integer from 1")
+        if self.fingerprint is not None and not re.fullmatch(r"[0-9a-f]{16}", self.fingerprint):
+            raise ExportError(
+                f"--fingerprint is {quote(self.fingerprint)}, but must be the 16 hexadecimal "
+                "digits that ListModels shows"
+            )
+
+    @property
+    def base_path(self) -> Path:
+        return self.folder if self.base is None else Path(self.base)
+
+
+def from_rows(
+    given: object, erase: Mapping[str, object], target: Target, options: Options
+) -> DeltaReport:
+    number = _free_number(target)
+    base = Base(target.base_path)
+    is_absent = given is None or (isinstance(given, Mapping) and not given)
+    source = Source({}) if is_absent else sources.read(given, options)
+    conventions.verify(source)
+    erasures = rows.take_erasures(source, base)
+    for name, keys in erase.items():
+        with about(f"table {quote(name)}, to erase"):
+            erasures.append((name, rows.read_erasure(keys, base.table(name))))
+    is_delta_file = conventions.FORMAT_ENTRY in source.metadata  # It may be empty.
+    has_rows = source.tables or not (is_absent or erasures or is_delta_file)
+    tables = _tables(given, source, base, options) if has_rows else {}
+    changes = rows.changes(tables, erasures, base, source.notes)
+    return _write(changes, base, number, target, source.notes, may_move=target.number is None)
+
+
+def from_difference(given: object, target: Target, options: Options) -> DeltaReport:
+    number = _free_number(target)
+    base = Base(target.base_path)
+    if target.base_path.samefile(target.folder) and number != base.revision + 1:
+        raise ExportError(
+            f"the base stands at revision {base.revision}, so a difference from it must be delta "
+            f"{base.revision + 1}, not {number}"
+        )
+    if isinstance(given, str | os.PathLike) and numbers_in(Path(given)):
+        raise ExportError("it has deltas of its own; fold them in with embag-server --fold-into")
+    source = sources.read(given, options)
+    changes = difference.changes(_tables(given, source, base, options), base, target.folder)
+    return _write(changes, base, number, target, source.notes, may_move=False)
+
+
+def _tables(given: object, source: Source, base: Base, options: Options) -> dict[str, Table]:
+    if len(base.tables) == 1:
+        [lone_name] = base.tables
+    else:
+        lone_name = sources.stem(Path(given)) if isinstance(given, str | os.PathLike) else "rows"
+    return pipeline.prepare(source, options, lone_name, served=base.tables)[0]
+
+
+def _free_number(target: Target) -> int:
+    numbers = numbers_in(target.folder)
+    if target.number is not None:
+        if int(target.number) in numbers:
+            raise _taken(delta_path(target.folder, target.number))
+        return int(target.number)
+    if (revision := revision_of(numbers)) < len(numbers):
+        raise ExportError(
+            f"{quote(delta_path(target.folder, revision + 1))} is missing, and a server applies no "
+            "delta past a gap; restore it, or give --number"
+        )
+    return revision + 1
+
+
+def _taken(path: Path) -> ExportError:
+    return ExportError(f"{quote(path)} exists, and a delta is never replaced")
+
+
+def _write(
+    changes: Mapping[str, Change],
+    base: Base,
+    number: int,
+    target: Target,
+    notes: list[str],
+    *,
+    may_move: bool,
+) -> DeltaReport:
+    """`may_move` takes a later number if another writer has been quicker."""
+    counts = {name: RowCounts(len(c.ids), len(c.erase)) for name, c in changes.items()}
+    counts = {name: count for name, count in counts.items() if count.set or count.erased}
+    contents = _contents(changes, base, target.fingerprint)
+    output = delta_path(target.folder, number)
+    with staging.writing(output):
+        output.parent.mkdir(exist_ok=True)
+    with staging.hidden_beside(output) as staged:
+        writer.write(staged, output, contents, show_progress=target.show_progress)
+        while not staging.place_unless_taken(staged, output):
+            if not may_move:
+                raise _taken(output)
+            output = delta_path(target.folder, number := number + 1)
+    staging.sync_folder(target.folder)
+    if (revision := revision_of(numbers_in(target.folder))) < number:
+        notes.append(f"a server will apply it only once it has delta {revision + 1}")
+    return DeltaReport(output, number, counts, contents.nbytes, notes)
+
+
+def _contents(
+    changes: Mapping[str, Change], base: Base, fingerprint: str | None
+) -> writer.Contents:
+    metadata = {conventions.FINGERPRINT_ENTRY: fingerprint} if fingerprint else {}
+    tensors: dict[str, Tensor] = {}
+    for name, change in changes.items():
+        if change.rows:
+            tensors |= {name: change.rows, f"{name}.keys": Tensor.of(change.ids)}
+            if packing := base.tables[name].packing:  # Rows of two encodings can be equally long.
+                metadata[f"{name}.encoding"] = packing.encoding
+                metadata[f"{name}.width"] = str(packing.width)
+        if len(change.erase):
+            if (listed := name + conventions.ERASE) in base.tables:
+                raise ExportError(f"{quote(listed)} is a table, so it cannot list rows to erase")
+            tensors[listed] = Tensor.of(change.erase)
+    return writer.Contents(tensors, metadata)

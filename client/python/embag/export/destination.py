@@ -1,0 +1,77 @@
+"""Where a model goes: a file, or a version's folder such as shop/7."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from embag.export import staging, writer
+from embag.export.conventions import INDEX
+from embag.export.errors import ExportError, quote
+from embag.export.table import Table
+
+_VERSION_FILE = "model.safetensors"
+
+
+def is_version(path: Path) -> bool:
+    return bool(re.fullmatch(r"[1-9][0-9]{0,18}", path.name))
+
+
+def versions_in(folder: Path) -> list[int]:
+    return [int(path.name) for path in folder.iterdir() if is_version(path) and path.is_dir()]
+
+
+def model_name(output: Path) -> str:
+    """What a server will call the model."""
+    return output.absolute().parent.name if is_version(output) else output.stem
+
+
+def check(output: Path, source: Path | None) -> None:
+    if is_version(output):
+        if output.exists() and (not output.is_dir() or any(output.iterdir())):
+            raise ExportError(
+                f"the version {quote(output)} exists, and is never replaced; "
+                f"the next is {max([int(output.name), *versions_in(output.parent)]) + 1}"
+            )
+    elif output.suffix.lower() != ".safetensors" or output.is_dir():
+        raise ExportError(
+            f"the output {quote(output)} must be a file named *.safetensors, "
+            "or a version's folder such as shop/7"
+        )
+    # A first version makes the model's folder too.
+    parent = output.absolute().parent.parent if is_version(output) else output.parent
+    if not parent.is_dir():
+        raise ExportError(f"the output's folder {quote(parent)} does not exist")
+    if source and source.exists():
+        folder = source.parent if source.suffix == ".json" else source
+        inputs = list(folder.iterdir()) if folder.is_dir() else [source]
+        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise ExportError(f"the output {quote(output)} would replace the source; name another")
+
+
+def write(output: Path, tables: Mapping[str, Table], *, show_progress: bool) -> None:
+    contents = writer.Contents.of_model(tables)
+    with staging.hidden_beside(output) as staged:
+        if is_version(output):
+            _write_version(staged, output, contents, show_progress=show_progress)
+        else:
+            writer.write(staged, output, contents, show_progress=show_progress)
+        with staging.writing(output):
+            staged.replace(output)  # Fails on a folder that has been filled meanwhile.
+
+
+def _write_version(
+    staged: Path, output: Path, contents: writer.Contents, *, show_progress: bool
+) -> None:
+    """With the index and the checksums, a server can tell when a copy of the folder is whole."""
+    with staging.writing(output):
+        output.parent.mkdir(exist_ok=True)
+        staged.mkdir()
+    writer.write(staged / _VERSION_FILE, output, contents, show_progress=show_progress)
+    index = {
+        "metadata": {"total_size": contents.nbytes},
+        "weight_map": dict.fromkeys(contents.tensors, _VERSION_FILE),
+    }
+    with staging.synced_file(staged / INDEX, output) as file, staging.writing(output):
+        file.write(json.dumps(index, indent=2).encode() + b"\n")
+    staging.sync_folder(staged)
