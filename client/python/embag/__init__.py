@@ -7,39 +7,68 @@
 Neither is imported until asked for.
 """
 
+from embag._access import Tls
 from embag._clients import AsyncClient, Client
 from embag._errors import (
+    AbortedError,
     DeadlineExceededError,
     Error,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     OutOfRangeError,
+    PermissionDeniedError,
     ResourceExhaustedError,
+    UnauthenticatedError,
     UnavailableError,
+    UnimplementedError,
 )
 from embag._feature import Feature
-from embag._results import LookupResult, ModelInfo, ReduceRowsResult, TableInfo, TensorResult
+from embag._results import (
+    LoadFailure,
+    LookupResult,
+    ModelInfo,
+    ReduceRowsResult,
+    ShardInfo,
+    TableInfo,
+    TensorResult,
+    UpdateResult,
+    VersionInfo,
+)
+from embag._streams import AsyncLookupStream, LookupStream
+from embag._update import RowUpdate
 from embag._wire import OnMissing, Pooling, Reduction
 
 __all__ = [
+    "AbortedError",
     "AsyncClient",
+    "AsyncLookupStream",
     "Client",
     "DeadlineExceededError",
     "Error",
     "FailedPreconditionError",
     "Feature",
     "InvalidArgumentError",
+    "LoadFailure",
     "LookupResult",
+    "LookupStream",
     "ModelInfo",
     "NotFoundError",
     "OnMissing",
     "OutOfRangeError",
+    "PermissionDeniedError",
     "Pooling",
     "ReduceRowsResult",
     "Reduction",
     "ResourceExhaustedError",
+    "RowUpdate",
+    "ShardInfo",
     "TableInfo",
     "TensorResult",
+    "Tls",
+    "UnauthenticatedError",
     "UnavailableError",
+    "UnimplementedError",
+    "UpdateResult",
+    "VersionInfo",
 ]

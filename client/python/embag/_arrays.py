@@ -10,6 +10,7 @@ import functools
 import operator
 import reprlib
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -26,6 +27,7 @@ Array: TypeAlias = NDArray[Any]
 Flat: TypeAlias = Array | list[Any]
 
 _MAX_ELEMENTS = 2**28  # Of 8 bytes each. A protobuf message ends at 2 GiB.
+_MAX_BYTES = 8 * _MAX_ELEMENTS
 _TEXT = (str, bytes)
 
 
@@ -69,6 +71,33 @@ def to_indices(values: Any, name: str) -> Array:
     shaped = np.asarray(values, dtype=None if hasattr(values, "__array__") else object)
     _check_size(shaped.size, name)
     return as_int64(shaped.reshape(-1), name).reshape(shaped.shape)
+
+
+def to_numbers(values: Any, name: str) -> Array:
+    """Reads an array of any rank in the type that it has, little-endian."""
+    if np.ma.is_masked(values):
+        raise InvalidArgumentError(f"{name} is a masked array; fill it")
+    try:
+        result = np.asarray(values)
+    except ValueError:
+        raise InvalidArgumentError(f"{name} holds lists of different lengths") from None
+    is_real = result.dtype.kind in "biuf" and result.itemsize <= 8
+    if not is_real and result.dtype.name != "bfloat16":
+        raise InvalidArgumentError(f"{name} has the type {result.dtype}, which no table takes")
+    if result.nbytes >= _MAX_BYTES:
+        raise ResourceExhaustedError(
+            f"{name} has {result.nbytes} bytes, but a message holds under {_MAX_BYTES}; "
+            "split the call"
+        )
+    return result.astype(result.dtype.newbyteorder("<"), copy=False) if is_real else result
+
+
+def from_torch(value: Any) -> Any:
+    """Makes an array of a tensor, on any device and with or without a gradient. Passes the rest."""
+    torch = sys.modules.get("torch")  # Whoever holds a tensor has imported it.
+    if torch is None or not isinstance(value, torch.Tensor):
+        return value
+    return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
 
 
 def as_int64(values: Flat, name: str) -> Array:

@@ -20,13 +20,16 @@ from embag._results import (
     ModelInfo,
     ReduceRowsResult,
     TensorResult,
+    UpdateResult,
     decode_model,
     decode_tensor,
 )
 from embag._settings import Settings
+from embag._update import RowUpdate, encode_update
 from embag._wire import Message, Method, Reduction
 
 Result = TypeVar("Result")
+_Part = TypeVar("_Part", Feature, RowUpdate)
 
 _LOOKUP = Method("Lookup")
 _GATHER = Method("Gather")
@@ -34,6 +37,7 @@ _GATHER_ND = Method("GatherND")
 _REDUCE_ROWS = Method("ReduceRows")
 _SAMPLE_KEYS = Method("SampleKeys")
 _LIST_MODELS = Method("ListModels")
+_UPDATE_ROWS = Method("UpdateRows", service="embag.v1.AdminService")
 _CHECK_HEALTH = Method("Check", service="grpc.health.v1.Health")
 
 _OUTPUT_DTYPES = ("float32", "float16", "bfloat16", "float64")
@@ -64,18 +68,7 @@ def lookup(
     request = _request(_LOOKUP, client, model, version)
     request.output_dtype = _encode_output_dtype(output_dtype)
     request.concat = bool(concat)
-    if isinstance(features, Feature):
-        raise InvalidArgumentError("features is one Feature, but must be a list of them")
-    for i, feature in enumerate(features):
-        if not isinstance(feature, Feature):
-            raise InvalidArgumentError(
-                f"features[{i}] is {reprlib.repr(feature)}, but must be an embag.Feature"
-            )
-        try:
-            encode_feature(feature, request.features.add())
-        except InvalidArgumentError as error:
-            table = repr(feature.table)[:200]
-            raise InvalidArgumentError(f"features[{i}], table {table}: {error}") from None
+    _encode_each(features, "features", Feature, encode_feature, request.features)
 
     def decode(reply: Message) -> LookupResult:
         embeddings = list(map(decode_tensor, reply.embeddings))
@@ -174,6 +167,52 @@ def is_serving(client: Settings, service: str = "", *, timeout: float | None = N
     """Asks gRPC's health service. False while the server loads or drains."""
     request = _CHECK_HEALTH.request(service=service)
     return Call(_CHECK_HEALTH, request, lambda reply: reply.status == reply.SERVING, timeout)
+
+
+def update_rows(
+    client: Settings,
+    updates: Iterable[RowUpdate],
+    *,
+    if_revision: int | None = None,
+    model: str | None = None,
+    version: int | None = None,
+    timeout: float | None = None,
+) -> Call[UpdateResult]:
+    """Sets, inserts and erases rows on one server, all or none. Needs the admin token.
+
+    It is never repeated. After UnavailableError or DeadlineExceededError it may have been applied;
+    with `if_revision`, a second try then raises AbortedError in place of applying it twice.
+    """
+    request = _request(_UPDATE_ROWS, client, model, version)
+    if if_revision is not None:
+        request.if_revision = _arrays.integer(if_revision, "if_revision", 0, 2**64 - 1)
+    _encode_each(updates, "updates", RowUpdate, encode_update, request.updates)
+
+    def decode(reply: Message) -> UpdateResult:
+        return UpdateResult(reply.version, reply.revision)
+
+    return Call(_UPDATE_ROWS, request, decode, timeout)
+
+
+def _encode_each(
+    parts: Iterable[_Part],
+    name: str,
+    kind: type[_Part],
+    encode: Callable[[_Part, Message], None],
+    messages: Message,
+) -> None:
+    if isinstance(parts, kind):
+        raise InvalidArgumentError(f"{name} is one {kind.__name__}, but must be a list of them")
+    for i, part in enumerate(parts):
+        if not isinstance(part, kind):
+            raise InvalidArgumentError(
+                f"{name}[{i}] is {reprlib.repr(part)}, but must be an embag.{kind.__name__}"
+            )
+        try:
+            encode(part, messages.add())
+        except InvalidArgumentError as error:
+            table = repr(part.table)[:200]
+            raise InvalidArgumentError(f"{name}[{i}], table {table}: {error}") from None
 
 
 def _request(

@@ -1,117 +1,35 @@
-"""The two ways to wait for a call."""
+"""The two clients."""
 
-import dataclasses
-import functools
-import threading
-from collections.abc import Callable, Coroutine
-from typing import Any, ClassVar, Concatenate, ParamSpec, TypeAlias
+from typing import Any, ClassVar
 
 import grpc
 import grpc.aio
 
 from embag import _calls
-from embag._calls import Call, Result
-from embag._errors import FailedPreconditionError, from_status
-from embag._settings import Settings
-from embag._wire import Method
-
-_Arguments = ParamSpec("_Arguments")
-_Prepare: TypeAlias = Callable[Concatenate[Settings, _Arguments], Call[Result]]
+from embag._connection import Connection, awaitable, blocking
+from embag._streams import AsyncLookupStream, LookupStream
 
 
-class _Connection(Settings):
-    """Opens its channel at the first call, so in the event loop or the process that uses it."""
-
-    _open_channel: ClassVar[Any]
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._lock = threading.Lock()  # Guards the three below.
-        self._channel: Any = None
-        self._stubs: dict[Method, Any] = {}
-        self._closed = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy, pickled or not, has the same settings and connects by itself."""
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    def __setstate__(self, settings: dict[str, Any]) -> None:
-        vars(self).update(settings)
-        self.__post_init__()
-
-    def _send(self, call: Call[Any]) -> Any:
-        """Returns the reply, or on an asyncio channel an awaitable of it."""
-        return self._stub(call.method)(
-            call.request.SerializeToString(),
-            timeout=self._grpc_timeout(call.timeout),
-            wait_for_ready=self.wait_for_ready,
-        )
-
-    def _stub(self, method: Method) -> Any:
-        with self._lock:
-            if self._closed:
-                raise FailedPreconditionError("the client is closed; make a new one")
-            if self._channel is None:
-                self._channel = self._open_channel(self.address, self._grpc_options())
-            if method not in self._stubs:
-                self._stubs[method] = self._channel.unary_unary(
-                    method.path, response_deserializer=method.reply.FromString
-                )
-            return self._stubs[method]
-
-    def _stop_calls(self) -> Any:
-        """Returns the channel that is left to close, if any."""
-        with self._lock:
-            channel, self._channel, self._closed = self._channel, None, True
-            self._stubs.clear()
-            return channel
-
-
-def _blocking(
-    prepare: _Prepare[_Arguments, Result],
-) -> Callable[Concatenate[_Connection, _Arguments], Result]:
-    @functools.wraps(prepare)
-    def method(self: _Connection, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Result:
-        call = prepare(self, *args, **kwargs)
-        try:
-            return call.decode(self._send(call))
-        except grpc.RpcError as error:
-            raise from_status(error.code(), error.details()) from None
-
-    return method
-
-
-def _awaitable(
-    prepare: _Prepare[_Arguments, Result],
-) -> Callable[Concatenate[_Connection, _Arguments], Coroutine[Any, Any, Result]]:
-    @functools.wraps(prepare)
-    async def method(
-        self: _Connection, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs
-    ) -> Result:
-        call = prepare(self, *args, **kwargs)
-        try:
-            return call.decode(await self._send(call))
-        except grpc.RpcError as error:
-            raise from_status(error.code(), error.details()) from None
-
-    return method
-
-
-class Client(_Connection):
+class Client(Connection):
     """Calls embag-server and waits. Make one, and share it between threads.
 
     A failed call raises `embag.Error`, or the subclass for its status.
     """
 
-    _open_channel = staticmethod(grpc.insecure_channel)
+    _grpc: ClassVar[Any] = grpc
 
-    lookup = _blocking(_calls.lookup)
-    gather = _blocking(_calls.gather)
-    gather_nd = _blocking(_calls.gather_nd)
-    reduce_rows = _blocking(_calls.reduce_rows)
-    sample_keys = _blocking(_calls.sample_keys)
-    list_models = _blocking(_calls.list_models)
-    is_serving = _blocking(_calls.is_serving)
+    lookup = blocking(_calls.lookup)
+    gather = blocking(_calls.gather)
+    gather_nd = blocking(_calls.gather_nd)
+    reduce_rows = blocking(_calls.reduce_rows)
+    sample_keys = blocking(_calls.sample_keys)
+    list_models = blocking(_calls.list_models)
+    is_serving = blocking(_calls.is_serving)
+    update_rows = blocking(_calls.update_rows)
+
+    def lookup_stream(self) -> LookupStream:
+        """Gives an object whose `lookup` is this client's, but sent on one long-lived call."""
+        return LookupStream(self)
 
     def close(self) -> None:
         """Disconnects, and cancels the calls in flight."""
@@ -125,21 +43,26 @@ class Client(_Connection):
         self.close()
 
 
-class AsyncClient(_Connection):
+class AsyncClient(Connection):
     """`Client` for asyncio. It belongs to the event loop of its first call.
 
     A call reads its arguments when it is first awaited. Cancelling its task cancels it.
     """
 
-    _open_channel = staticmethod(grpc.aio.insecure_channel)
+    _grpc: ClassVar[Any] = grpc.aio
 
-    lookup = _awaitable(_calls.lookup)
-    gather = _awaitable(_calls.gather)
-    gather_nd = _awaitable(_calls.gather_nd)
-    reduce_rows = _awaitable(_calls.reduce_rows)
-    sample_keys = _awaitable(_calls.sample_keys)
-    list_models = _awaitable(_calls.list_models)
-    is_serving = _awaitable(_calls.is_serving)
+    lookup = awaitable(_calls.lookup)
+    gather = awaitable(_calls.gather)
+    gather_nd = awaitable(_calls.gather_nd)
+    reduce_rows = awaitable(_calls.reduce_rows)
+    sample_keys = awaitable(_calls.sample_keys)
+    list_models = awaitable(_calls.list_models)
+    is_serving = awaitable(_calls.is_serving)
+    update_rows = awaitable(_calls.update_rows)
+
+    def lookup_stream(self) -> AsyncLookupStream:
+        """Gives an object whose `lookup` is this client's, but sent on one long-lived call."""
+        return AsyncLookupStream(self)
 
     async def close(self) -> None:
         """Disconnects, and cancels the calls in flight."""

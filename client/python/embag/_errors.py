@@ -28,27 +28,51 @@ class NotFoundError(Error, LookupError):
 
 
 class FailedPreconditionError(Error):
-    """The call needs a table with keys, or one without."""
+    """The call needs a table with keys or one without, or a server that takes updates."""
 
     code = grpc.StatusCode.FAILED_PRECONDITION
 
 
 class ResourceExhaustedError(Error):
-    """The call is over a limit, so a retry is futile."""
+    """The call is over a limit, so a retry is futile; or an update found no room."""
 
     code = grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
 class UnavailableError(Error, ConnectionError):
-    """No server could answer, retries included."""
+    """No server could answer, retries included. An update may have been applied all the same."""
 
     code = grpc.StatusCode.UNAVAILABLE
 
 
 class DeadlineExceededError(Error, TimeoutError):
-    """The timeout passed."""
+    """The timeout passed. An update may have been applied all the same."""
 
     code = grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+class AbortedError(Error):
+    """The version does not stand at `if_revision`, so nothing was changed."""
+
+    code = grpc.StatusCode.ABORTED
+
+
+class UnauthenticatedError(Error, PermissionError):
+    """The token is missing or wrong."""
+
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
+class PermissionDeniedError(Error, PermissionError):
+    """The server does not allow this call with this token."""
+
+    code = grpc.StatusCode.PERMISSION_DENIED
+
+
+class UnimplementedError(Error, NotImplementedError):
+    """This server lacks the call."""
+
+    code = grpc.StatusCode.UNIMPLEMENTED
 
 
 _KIND_OF_CODE = {kind.code: kind for kind in Error.__subclasses__()}

@@ -36,6 +36,12 @@ class ReduceRowsResult:
 
 
 @dataclass(frozen=True)
+class UpdateResult:
+    version: int
+    revision: int  # One more than before the call.
+
+
+@dataclass(frozen=True)
 class TableInfo:
     """A setting is None where the model's file declares none."""
 
@@ -55,6 +61,28 @@ class TableInfo:
 
 
 @dataclass(frozen=True)
+class VersionInfo:
+    version: int
+    revision: int
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class LoadFailure:
+    """Something on disk that is not being served. The server keeps trying it."""
+
+    version: int
+    delta: int | None  # The delta file at which a loaded version is stuck; None for the version.
+    message: str
+
+
+@dataclass(frozen=True)
+class ShardInfo:
+    index: int  # From 0.
+    count: int
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     name: str
     version: int  # The current version, which the other fields describe.
@@ -62,6 +90,9 @@ class ModelInfo:
     revision: int
     fingerprint: str
     tables: Mapping[str, TableInfo]
+    versions: tuple[VersionInfo, ...] = ()  # One for each of `loaded_versions`.
+    failures: tuple[LoadFailure, ...] = ()
+    shard: ShardInfo | None = None
 
 
 def decode_tensor(tensor: Message) -> Array:
@@ -79,6 +110,9 @@ def decode_model(model: Message) -> ModelInfo:
         revision=model.revision,
         fingerprint=model.fingerprint,
         tables={table.name: _decode_table(table) for table in model.tables},
+        versions=tuple(VersionInfo(v.version, v.revision, v.fingerprint) for v in model.versions),
+        failures=tuple(LoadFailure(f.version, f.delta or None, f.message) for f in model.failures),
+        shard=ShardInfo(model.shard.index, model.shard.count) if model.HasField("shard") else None,
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from embag import _arrays
+from embag._access import File, Tls
 from embag._errors import DeadlineExceededError, InvalidArgumentError
 
 _MAX_RETRIES = 4  # gRPC makes five attempts at most, whatever it is told.
@@ -22,8 +23,11 @@ class Settings:
         model, version: For a call that names none. "" is the server's only model, and 0 its
             current version.
         timeout: Seconds for a call that sets none, retries included. May be `math.inf`.
-        retries: How often to repeat a call that ends in UNAVAILABLE, from 0 to 4.
+        retries: How often to repeat a read that ends in UNAVAILABLE, from 0 to 4.
         wait_for_ready: While no server can be reached, wait for one until the timeout.
+        tls: True trusts the system's authorities; a `Tls` gives the details.
+        token, token_file: The bearer token, or a file that holds it and is read at the first call.
+            A client with `token` cannot be pickled.
         channel_options: gRPC's channel arguments, laid over the client's own.
     """
 
@@ -34,10 +38,19 @@ class Settings:
     timeout: float = 10.0
     retries: int = 3
     wait_for_ready: bool = False
+    tls: bool | Tls = False
+    token: str | None = field(default=None, repr=False)
+    token_file: File | None = field(default=None, repr=False)
     channel_options: Mapping[str, int | str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.retries = _arrays.integer(self.retries, "retries", 0, _MAX_RETRIES)
+        if self.tls is not None and not isinstance(self.tls, bool | Tls):
+            raise InvalidArgumentError(
+                f"tls is a {type(self.tls).__name__}, but must be True, False or an embag.Tls"
+            )
+        if self.token is not None and self.token_file is not None:
+            raise InvalidArgumentError("both token and token_file are given; use only one")
 
     def _grpc_timeout(self, timeout: float | None) -> float | None:
         seconds = self.timeout if timeout is None else timeout
@@ -64,6 +77,8 @@ class Settings:
             # Otherwise clients of one address share a connection, and its back-off.
             "grpc.use_local_subchannel_pool": 1,
         }
+        if isinstance(self.tls, Tls) and self.tls.server_name:
+            options["grpc.ssl_target_name_override"] = self.tls.server_name
         return list({**options, **self.channel_options}.items())
 
     def _service_config(self) -> dict[str, object]:
@@ -76,6 +91,9 @@ class Settings:
                 "maxBackoff": "1s",
                 "retryableStatusCodes": ["UNAVAILABLE"],
             }
-            reads = {"service": "embag.v1.EmbeddingService"}  # Its calls are safe to repeat.
-            config["methodConfig"] = [{"name": [reads], "retryPolicy": policy}]
+            # Not UpdateRows: one whose reply was lost may have been applied, and a repeat could
+            # undo another writer's later change. A stream repeats its own lookups.
+            reads = {"service": "embag.v1.EmbeddingService"}
+            stream = reads | {"method": "LookupStream"}
+            config["methodConfig"] = [{"name": [reads], "retryPolicy": policy}, {"name": [stream]}]
         return config

@@ -45,11 +45,12 @@ _POOL, _CLASSES = _load()
 
 
 class Method:
-    """A unary method: its path and the classes of its messages."""
+    """A method: its path and the classes of its messages."""
 
     def __init__(self, name: str, service: str = "embag.v1.EmbeddingService") -> None:
         method = _POOL.FindServiceByName(service).methods_by_name[name]
         self.path = f"/{service}/{name}"
+        self.streams = name.endswith("Stream")  # Both ways. protobuf 4's descriptors do not say.
         self.request = _CLASSES[method.input_type.full_name]
         self.reply = _CLASSES[method.output_type.full_name]
 

@@ -7,23 +7,34 @@ from tests.python.client.shop import METADATA, TENSORS
 from tests.support.server import Server, write_model
 
 
-class Awaited:
-    """An AsyncClient behind Client's interface, so that one test covers both."""
+class Blocking:
+    """An asynchronous client or stream behind the blocking interface, so one test covers both."""
 
-    def __init__(self, *arguments, **settings):
-        self._client = embag.AsyncClient(*arguments, **settings)  # Outside any loop, on purpose.
-        self._loop = asyncio.new_event_loop()
+    def __init__(self, inner, loop):
+        self._inner, self._loop = inner, loop
 
     def __getattr__(self, name):
-        method = getattr(self._client, name)
+        method = getattr(self._inner, name)
         return lambda *args, **kwargs: self._loop.run_until_complete(method(*args, **kwargs))
 
     def __enter__(self):
-        self._loop.run_until_complete(self._client.__aenter__())
+        self._loop.run_until_complete(self._inner.__aenter__())
         return self
 
     def __exit__(self, *exception):
-        self._loop.run_until_complete(self._client.__aexit__(*exception))
+        self._loop.run_until_complete(self._inner.__aexit__(*exception))
+
+
+class Awaited(Blocking):
+    def __init__(self, *arguments, **settings):
+        client = embag.AsyncClient(*arguments, **settings)  # Outside any loop, on purpose.
+        super().__init__(client, asyncio.new_event_loop())
+
+    def lookup_stream(self):
+        return Blocking(self._inner.lookup_stream(), self._loop)
+
+    def __exit__(self, *exception):
+        super().__exit__(*exception)
         self._loop.close()
 
 

@@ -1,8 +1,13 @@
-"""The model that the client's tests read."""
+"""The model that the client's tests read, and what else they share."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
 import numpy as np
 import xxhash
 
+from tests.support.server import SERVICE
 from tests.support.wire import DTYPES
 
 _random = np.random.default_rng(0)
@@ -40,9 +45,29 @@ def sums(table, bags):
     return np.reshape([sum(table[list(bag)], zeros) for bag in bags], (-1, table.shape[1]))
 
 
-def lookups_served(server):
+def lookups_served(server, **labels):
     return sum(
         sample.value
         for sample in server.samples()
-        if sample.name == "embag_requests_total" and sample.labels["method"] == "Lookup"
+        if sample.name == "embag_requests_total"
+        and ({"method": "Lookup"} | labels).items() <= sample.labels.items()
     )
+
+
+@contextlib.contextmanager
+def fake_server(service=SERVICE, **methods):
+    """For what the real server does not do on demand. Yields its address."""
+    handlers = {
+        name: grpc.stream_stream_rpc_method_handler(method)
+        if name == "LookupStream"
+        else grpc.unary_unary_rpc_method_handler(method)
+        for name, method in methods.items()
+    }
+    with ThreadPoolExecutor(2) as threads:
+        server = grpc.server(threads, [grpc.method_handlers_generic_handler(service, handlers)])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.stop(None).wait()

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import embag
-from embag import Feature
+from embag import Feature, RowUpdate
 from tests.python.client.shop import CUBE, ITEM, TAG, TENSORS, WORD, WORD_HASHES, sums
 from tests.support.wire import DTYPES
 
@@ -122,6 +122,11 @@ def test_a_refusal_is_typed_and_carries_the_servers_message(either_client, kind,
         (lambda c: c.lookup([], output_dtype="int8"), "output_dtype is 'int8'"),
         (lambda c: c.lookup([], output_dtype=None), "output_dtype is None"),
         (lambda c: c.lookup(Feature("item", [[1]])), "must be a list"),
+        (lambda c: c.update_rows([RowUpdate("item", [1])]), "either rows or erase=True"),
+        (lambda c: c.update_rows([RowUpdate("item", [1], ITEM)]), "a row for each of 1 ids"),
+        (lambda c: c.update_rows([RowUpdate("item", [1], [[1j]])]), "the type complex128"),
+        (lambda c: c.update_rows([RowUpdate("item", [1, 2], [[1], []])]), "different lengths"),
+        (lambda c: c.update_rows([], if_revision=-1), "if_revision is -1"),
     ],
 )
 def test_arguments_that_the_wire_would_change_are_refused(client, call, message):

@@ -1,7 +1,6 @@
 """Timeouts, retries, balancing, and a client's life."""
 
 import asyncio
-import contextlib
 import math
 import pickle
 import threading
@@ -14,23 +13,9 @@ from numpy.testing import assert_array_equal
 
 import embag
 from embag import Feature
-from tests.python.client.shop import ITEM, lookups_served
-from tests.support.server import PATIENCE_SECONDS, SERVICE, Server, wait_for
+from tests.python.client.shop import ITEM, fake_server, lookups_served
+from tests.support.server import PATIENCE_SECONDS, Server, wait_for
 from tests.support.wire import pb
-
-
-@contextlib.contextmanager
-def fake_server(gather):
-    """For what the real server never does. Yields its address."""
-    handlers = {"Gather": grpc.unary_unary_rpc_method_handler(gather)}
-    with ThreadPoolExecutor(2) as threads:
-        server = grpc.server(threads, [grpc.method_handlers_generic_handler(SERVICE, handlers)])
-        port = server.add_insecure_port("127.0.0.1:0")
-        server.start()
-        try:
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.stop(None).wait()
 
 
 def reply(**tensor):
@@ -63,12 +48,43 @@ def test_a_retry_hides_a_passing_failure_and_no_other_status_is_retried(either_k
             context.abort(status, "on purpose")
         return reply(dtype="DATA_TYPE_UINT8", data=b"\7")
 
-    with fake_server(gather) as address, either_kind(address) as client:
+    with fake_server(Gather=gather) as address, either_kind(address) as client:
         assert client.gather("item", 0).output == 7
         with pytest.raises(embag.Error, match=r"^on purpose$") as caught:
             client.gather("item", 0)
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (copy.code, str(copy)) == (grpc.StatusCode.DATA_LOSS, "on purpose")
+
+
+def test_an_update_is_never_repeated(either_kind):
+    requests = []
+
+    def update(request, context):
+        requests.append(pb.UpdateRowsRequest.FromString(request))
+        context.abort(grpc.StatusCode.UNAVAILABLE, "applied, for all the caller knows")
+
+    with (
+        fake_server("embag.v1.AdminService", UpdateRows=update) as address,
+        either_kind(address, version=3) as client,
+        pytest.raises(embag.UnavailableError),
+    ):
+        client.update_rows([embag.RowUpdate("item", [-1], erase=True)], if_revision=0)
+    updates = [{"table": "item", "ids": [-1], "erase": True}]
+    assert requests == [pb.UpdateRowsRequest(version=3, updates=updates, if_revision=0)]
+
+
+def test_list_models_tells_of_versions_failures_and_the_shard():
+    model = {
+        "versions": [{"version": 2, "revision": 5, "fingerprint": "f"}],
+        "failures": [{"version": 3, "message": "cut"}, {"version": 2, "delta": 6}],
+        "shard": {"index": 0, "count": 4},
+    }
+    listed = pb.ListModelsResponse(models=[model, {"name": "whole"}]).SerializeToString()
+    with fake_server(ListModels=lambda *_: listed) as address, embag.Client(address) as client:
+        share, whole = client.list_models().values()
+    assert share.versions == (embag.VersionInfo(2, 5, "f"),)
+    assert share.failures == (embag.LoadFailure(3, None, "cut"), embag.LoadFailure(2, 6, ""))
+    assert (share.shard, whole.shard) == (embag.ShardInfo(0, 4), None)
 
 
 def test_more_retries_than_grpc_would_make_are_refused():
@@ -125,7 +141,7 @@ def test_calls_go_to_each_replica_and_outlive_one(shop, shop_file):
 )
 def test_a_reply_that_makes_no_sense_is_an_error(tensor, message):
     with (
-        fake_server(lambda *_: reply(**tensor)) as address,
+        fake_server(Gather=lambda *_: reply(**tensor)) as address,
         embag.Client(address) as client,
         pytest.raises(embag.Error, match=message),
     ):
@@ -178,5 +194,5 @@ def test_cancelling_a_task_cancels_its_call():
                 await task
             assert await asyncio.to_thread(ended.wait, PATIENCE_SECONDS / 2)
 
-    with fake_server(gather) as address:
+    with fake_server(Gather=gather) as address:
         asyncio.run(cancel(address))

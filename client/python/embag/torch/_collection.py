@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from embag._arrays import from_torch
 from embag._clients import Client
 from embag._errors import InvalidArgumentError
 from embag._feature import Feature
@@ -17,7 +18,6 @@ from embag.torch._remote import (
     check_width,
     describe_tables,
     pooling_of,
-    to_array,
     width_of,
 )
 
@@ -123,9 +123,9 @@ class EmbeddingBagCollection(RemoteModule):
             raise InvalidArgumentError("the collection is weighted, but the input has no weights")
         return Feature(
             column.table.name,
-            to_array(bags.values()),
-            lengths=to_array(bags.lengths()),
-            weights=None if weights is None else to_array(weights),
+            from_torch(bags.values()),
+            lengths=from_torch(bags.lengths()),
+            weights=None if weights is None else from_torch(weights),
             pooling="mean_by_count" if column.pooling == "mean" else column.pooling,
             on_missing=self.on_missing,
         )

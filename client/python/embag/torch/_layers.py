@@ -6,6 +6,7 @@ from typing import Any, cast
 import torch
 
 from embag import _arrays, _wire
+from embag._arrays import from_torch
 from embag._clients import Client
 from embag._errors import InvalidArgumentError
 from embag._feature import Feature
@@ -15,7 +16,6 @@ from embag.torch._remote import (
     check_width,
     describe_tables,
     pooling_of,
-    to_array,
     width_of,
 )
 
@@ -117,10 +117,10 @@ class EmbeddingBag(_Layer):
             weights = None if weights is None else _unnest(weights)[0]
         feature = Feature(
             self.table.name,
-            to_array(input),
-            offsets=None if offsets is None else to_array(offsets),
+            from_torch(input),
+            offsets=None if offsets is None else from_torch(offsets),
             include_last_offset=include_last_offset,
-            weights=None if weights is None else to_array(weights),
+            weights=None if weights is None else from_torch(weights),
             pooling=self.mode,
             padding_id=self.padding_idx,
             on_missing=self.on_missing,
@@ -156,7 +156,7 @@ class Embedding(_Layer):
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         feature = Feature(
             self.table.name,
-            to_array(input).reshape(-1),
+            from_torch(input).reshape(-1),
             pooling="none",
             padding_id=self._padding_id,
             on_missing=self.on_missing,

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 
-from embag._arrays import Array
 from embag._clients import Client
 from embag._errors import InvalidArgumentError, NotFoundError
 from embag._feature import Feature
@@ -32,10 +31,6 @@ class RemoteModule(torch.nn.Module):
         if dtype == torch.bfloat16:  # PyTorch does not know numpy's, so it crosses as bits.
             arrays = [array.view(np.int16) for array in arrays]
         return [torch.from_numpy(array).view(dtype).to(device) for array in arrays]
-
-
-def to_array(tensor: torch.Tensor) -> Array:
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
 def describe_model(client: Client) -> ModelInfo:

@@ -1,0 +1,95 @@
+"""TLS and tokens: from a client's arguments to what gRPC takes. No message here shows a secret."""
+
+import os
+import re
+import ssl
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import grpc
+
+from embag._errors import InvalidArgumentError
+
+File: TypeAlias = str | os.PathLike[str]
+
+_MAX_TOKEN_BYTES = 4096  # gRPC's servers take 8 KiB of metadata in all.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tls:
+    """How to speak TLS. The files are PEM, and are read at the client's first call.
+
+    Attributes:
+        ca_file: The authorities to trust, in place of the system's.
+        cert_file, key_file: The client's own certificate chain and private key, for mutual TLS.
+        server_name: The name that the server's certificate must hold, if not the address's host.
+    """
+
+    ca_file: File | None = None
+    cert_file: File | None = None
+    key_file: File | None = None
+    server_name: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ["ca_file", "cert_file", "key_file"]:
+            path = getattr(self, name)
+            if path is not None and (not os.fspath(path) or "-----BEGIN" in str(path)):
+                raise InvalidArgumentError(f"{name} must be the path of a PEM file")
+        if (self.cert_file is None) != (self.key_file is None):
+            raise InvalidArgumentError("mutual TLS needs both cert_file and key_file")
+
+
+def credentials(tls: Tls) -> grpc.ChannelCredentials:
+    # Left to itself, gRPC trusts a list that it ships, which lacks a company's own authorities.
+    ca_file = tls.ca_file or ssl.get_default_verify_paths().cafile
+    files = {"ca_file": ca_file, "key_file": tls.key_file, "cert_file": tls.cert_file}
+    contents = [
+        _read(path, f"{name} {str(path)!r}") if path else None for name, path in files.items()
+    ]
+    _check_files(tls)
+    return grpc.ssl_channel_credentials(*contents)
+
+
+def bearer(token: str | None, token_file: File | None) -> tuple[tuple[str, str], ...]:
+    """The metadata that carries the token, if there is one."""
+    if token_file is not None:
+        # The path is not shown, since it may be a token that was given as the wrong argument.
+        token = _read(token_file, "token_file", _MAX_TOKEN_BYTES + 3).decode("latin-1")
+    if token is None:
+        return ()
+    token = token.rstrip("\r\n") if isinstance(token, str) else ""
+    # gRPC would refuse most of these too, but with the token in its message.
+    if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", token) or len(token) > _MAX_TOKEN_BYTES:
+        raise InvalidArgumentError(
+            f"{'token must be a str with' if token_file is None else 'token_file must hold'} one "
+            f"line of 1 to {_MAX_TOKEN_BYTES} printable ASCII characters, and no space at its ends"
+        )
+    return (("authorization", f"Bearer {token}"),)
+
+
+def _read(path: File, what: str, most_bytes: int = -1) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(most_bytes)
+    except OSError as error:
+        raise InvalidArgumentError(f"{what} cannot be read: {error.strerror}") from None
+
+
+def _check_files(tls: Tls) -> None:
+    """gRPC would report each of these faults as a server that cannot be reached."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if tls.ca_file:
+        try:
+            context.load_verify_locations(tls.ca_file)
+        except ssl.SSLError:
+            raise InvalidArgumentError(
+                f"ca_file {str(tls.ca_file)!r} must hold certificates in PEM"
+            ) from None
+    if tls.cert_file:
+        try:
+            context.load_cert_chain(tls.cert_file, tls.key_file, password="")
+        except ssl.SSLError:
+            raise InvalidArgumentError(
+                f"cert_file {str(tls.cert_file)!r} and key_file {str(tls.key_file)!r} must hold "
+                "a certificate and its own key, in PEM and without a password"
+            ) from None

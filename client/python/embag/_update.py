@@ -1,0 +1,52 @@
+"""Changes to a table's rows as callers give them, and their way onto the wire."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from numpy.typing import ArrayLike
+
+from embag import _arrays, _wire
+from embag._arrays import Ids
+from embag._errors import InvalidArgumentError
+from embag._feature import encode_ids
+from embag._wire import Message
+
+
+@dataclass(frozen=True, eq=False)
+class RowUpdate:
+    """Changes to one table. It is read, and checked, by the call that takes it.
+
+    Attributes:
+        ids: Flat: row numbers, or a keyed table's integer or text keys.
+        rows: An array, a PyTorch tensor or lists, with a row for each id. A keyed table inserts the
+            keys that it lacks. A table of floats rounds or quantises any floating-point type.
+        erase: In place of `rows`: a keyed table forgets the keys; a dense one's rows become zeros.
+        ids_are_hashed_keys: `ids` are text keys already hashed, with XXH3-64 and seed 0.
+    """
+
+    table: str
+    ids: Ids
+    rows: ArrayLike | None = None
+    _: KW_ONLY
+    erase: bool = False
+    ids_are_hashed_keys: bool = False
+
+
+def encode_update(update: RowUpdate, message: Message) -> None:
+    if not isinstance(update.table, str):
+        raise InvalidArgumentError("the table must be a name, as in RowUpdate(table, ids, rows)")
+    if (update.rows is None) != bool(update.erase):
+        raise InvalidArgumentError("give either rows or erase=True")
+    ids = _arrays.to_flat(_arrays.from_torch(update.ids), "ids", _arrays.as_ids)
+    message.table = update.table
+    encode_ids(ids, message)
+    message.erase = bool(update.erase)
+    message.ids_are_hashed_keys = bool(update.ids_are_hashed_keys)
+    if update.rows is not None:
+        rows = _arrays.to_numbers(_arrays.from_torch(update.rows), "rows")
+        if rows.shape[:1] != ids.shape:
+            raise InvalidArgumentError(
+                f"rows has the shape {rows.shape}, but must have a row for each of {len(ids)} ids"
+            )
+        message.rows.dtype = _wire.DATA_TYPE.number(rows.dtype.name)
+        message.rows.shape.extend(rows.shape)
+        message.rows.data = rows.tobytes()
