@@ -1,8 +1,10 @@
 """TLS and tokens: from a client's arguments to what gRPC takes. No message here shows a secret."""
 
+import contextlib
 import os
 import re
 import ssl
+import time
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -11,7 +13,9 @@ import grpc
 from embag._errors import InvalidArgumentError
 
 File: TypeAlias = str | os.PathLike[str]
+_Metadata: TypeAlias = tuple[tuple[str, str], ...]
 
+_REREAD_SECONDS = 5.0
 _MAX_TOKEN_BYTES = 4096  # gRPC's servers take 8 KiB of metadata in all.
 
 
@@ -50,8 +54,23 @@ def credentials(tls: Tls) -> grpc.ChannelCredentials:
     return grpc.ssl_channel_credentials(*contents)
 
 
-def bearer(token: str | None, token_file: File | None) -> tuple[tuple[str, str], ...]:
-    """The metadata that carries the token, if there is one."""
+class Bearer:
+    """A client's token, if it has one. A file is read again at intervals, to follow a rotation."""
+
+    def __init__(self, token: str | None, token_file: File | None) -> None:
+        self._file = token_file
+        self._metadata = _metadata_of(token, token_file)
+        self._read_at = time.monotonic()
+
+    def metadata(self) -> _Metadata:
+        if self._file is not None and time.monotonic() - self._read_at >= _REREAD_SECONDS:
+            self._read_at = time.monotonic()
+            with contextlib.suppress(InvalidArgumentError):  # It may be halfway replaced.
+                self._metadata = _metadata_of(None, self._file)
+        return self._metadata
+
+
+def _metadata_of(token: str | None, token_file: File | None) -> _Metadata:
     if token_file is not None:
         # The path is not shown, since it may be a token that was given as the wrong argument.
         token = _read(token_file, "token_file", _MAX_TOKEN_BYTES + 3).decode("latin-1")

@@ -29,7 +29,7 @@ class Connection(Settings):
         super().__post_init__()
         self._lock = threading.Lock()  # Guards the four below.
         self._channel: Any = None
-        self._metadata: tuple[tuple[str, str], ...] = ()
+        self._bearer = _access.Bearer(None, None)
         self._stubs: dict[Method, Any] = {}
         self._closed = False
 
@@ -70,7 +70,10 @@ class Connection(Settings):
     def _start(self, method: Method, request: Any, timeout: float | None) -> Any:
         stub = self._stub(method)
         return stub(
-            request, timeout=timeout, metadata=self._metadata, wait_for_ready=self.wait_for_ready
+            request,
+            timeout=timeout,
+            metadata=self._bearer.metadata(),
+            wait_for_ready=self.wait_for_ready,
         )
 
     def _stub(self, method: Method) -> Any:
@@ -78,7 +81,7 @@ class Connection(Settings):
             if self._closed:
                 raise FailedPreconditionError("the client is closed; make a new one")
             if self._channel is None:
-                self._metadata = _access.bearer(self.token, self.token_file)
+                self._bearer = _access.Bearer(self.token, self.token_file)
                 self._channel = self._open_channel()
             if method not in self._stubs:
                 make = self._channel.stream_stream if method.streams else self._channel.unary_unary

@@ -26,7 +26,7 @@ class Settings:
         retries: How often to repeat a read that ends in UNAVAILABLE, from 0 to 4.
         wait_for_ready: While no server can be reached, wait for one until the timeout.
         tls: True trusts the system's authorities; a `Tls` gives the details.
-        token, token_file: The bearer token, or a file that holds it and is read at the first call.
+        token, token_file: The bearer token, or a file that holds it, read every few seconds.
             A client with `token` cannot be pickled.
         channel_options: gRPC's channel arguments, laid over the client's own.
     """

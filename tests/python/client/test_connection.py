@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import embag
 from embag import Feature
 from tests.python.client.shop import ITEM, fake_server, lookups_served
-from tests.support.server import PATIENCE_SECONDS, Server, wait_for
+from tests.support.server import ADMIN_SERVICE, PATIENCE_SECONDS, Server, wait_for
 from tests.support.wire import pb
 
 
@@ -64,7 +64,7 @@ def test_an_update_is_never_repeated(either_kind):
         context.abort(grpc.StatusCode.UNAVAILABLE, "applied, for all the caller knows")
 
     with (
-        fake_server("embag.v1.AdminService", UpdateRows=update) as address,
+        fake_server(ADMIN_SERVICE, UpdateRows=update) as address,
         either_kind(address, version=3) as client,
         pytest.raises(embag.UnavailableError),
     ):
