@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from tests.deploy.network import Network
 from tests.support.server import COMMAND, Server
 
 
@@ -17,3 +18,9 @@ def demo_model(tmp_path_factory):
 def demo_server(demo_model):
     with Server(demo_model, "--device=cpu") as server:
         yield server
+
+
+@pytest.fixture
+def network():
+    with Network() as network:
+        yield network

@@ -5,15 +5,12 @@ import subprocess
 
 import pytest
 
-from tests.support.server import FREE_PORTS, PATIENCE_SECONDS, SERVER, Server
-from tests.support.wire import ROOT
-
-ENTRYPOINT = ROOT / "deploy/image/entrypoint"
-ENVIRONMENT = {"PATH": f"{SERVER.parent}:{os.environ['PATH']}"}
+from tests.deploy.network import ENTRYPOINT, SERVER_ON_PATH
+from tests.support.server import FREE_PORTS, PATIENCE_SECONDS, Server
 
 
 def refusal(*arguments):
-    env = os.environ | FREE_PORTS | ENVIRONMENT
+    env = os.environ | FREE_PORTS | SERVER_ON_PATH
     command = [ENTRYPOINT, *arguments]
     result = subprocess.run(
         command, env=env, capture_output=True, text=True, timeout=PATIENCE_SECONDS
@@ -42,5 +39,5 @@ def test_a_flags_value_is_not_taken_for_a_model(demo_model):
 @pytest.mark.parametrize("is_folder", [False, True])
 def test_it_becomes_the_server_so_that_sigterm_reaches_it(demo_model, is_folder):
     path = demo_model.parent if is_folder else demo_model
-    with Server(path, binary=ENTRYPOINT, env=ENVIRONMENT) as server:
+    with Server(path, binary=ENTRYPOINT, env=SERVER_ON_PATH) as server:
         assert len(server.models()) == 1

@@ -1,0 +1,56 @@
+{{/* embag-server's arguments for one workload. Of two like flags the later one counts. */}}
+{{- define "embag.args" -}}
+{{- $values := .Values -}}
+- --listen=0.0.0.0:50051
+- --health-listen=0.0.0.0:50052
+- --metrics-listen=0.0.0.0:9464
+- --max-connection-age-seconds={{ $values.maxConnectionAgeSeconds }}
+- --shutdown-delay-seconds={{ $values.shutdown.delaySeconds }}
+- --drain-seconds={{ $values.shutdown.drainSeconds }}
+{{- if $values.tls.secret }}
+- --tls-cert-file=/secrets/tls/tls.crt
+- --tls-key-file=/secrets/tls/tls.key
+{{- end }}
+{{- if $values.tls.mutual }}
+- --tls-client-ca-file=/secrets/tls/ca.crt
+{{- end }}
+{{- if $values.tokens.readerSecret }}
+- --reader-token-file=/secrets/reader/token
+{{- end }}
+{{- include (printf "embag.%sArgs" .workload.role) . }}
+{{- range (get $values .workload.role).extraArgs }}
+- {{ quote . }}
+{{- end }}
+{{- end }}
+
+{{- define "embag.serverArgs" }}
+- --device={{ ternary "cuda" "cpu" .Values.gpu.enabled }}
+{{- with .workload.shard }}
+- --shard={{ . }}
+{{- end }}
+{{- if .Values.state.enabled }}
+{{- /* Below the volume's root, which may hold a lost+found. */}}
+- --state-dir=/state/updates
+- --admin-token-file=/secrets/admin/token
+{{- end }}
+{{- range .Values.models.paths }}
+- {{ printf "/models/%s" . | quote }}
+{{- else }}
+- /demo
+{{- end }}
+{{- end }}
+
+{{- define "embag.routerArgs" }}
+{{- range include "embag.workloads" . | fromYamlArray }}
+{{- if .shard }}
+- --route=dns:///{{ .service }}.{{ $.Release.Namespace }}.svc:50051
+{{- end }}
+{{- end }}
+{{- if .Values.tls.secret }}
+- --route-ca-file=/secrets/tls/ca.crt
+{{- end }}
+{{- if .Values.tls.mutual }}
+- --route-cert-file=/secrets/tls/tls.crt
+- --route-key-file=/secrets/tls/tls.key
+{{- end }}
+{{- end }}

@@ -1,0 +1,79 @@
+{{/* Refuses values that contradict one another. values.schema.json checks each one alone. */}}
+{{- define "embag.checkValues" -}}
+{{- if not .Values.image }}
+{{- fail "image is not set: build the Dockerfile, push it to your registry, and name it here" }}
+{{- end }}
+{{- if and .Values.tls.mutual (not .Values.tls.secret) }}
+{{- fail "tls.mutual needs tls.secret, a Secret with tls.crt, tls.key and ca.crt" }}
+{{- end }}
+{{- if and .Values.monitoring.alerts (not (fromYaml .Values.monitoring.alerts).groups) }}
+{{- fail "monitoring.alerts holds no rule groups: give the file with --set-file, not --set" }}
+{{- end }}
+{{- range include "embag.workloads" . | fromYamlArray }}
+{{- /* Kubernetes accepts a longer name, and then fails to label a StatefulSet's pods with it. */}}
+{{- if gt (len .name) 52 }}
+{{- fail (printf "the name %s is over 52 characters: shorten the release's name" .name) }}
+{{- end }}
+{{- end }}
+{{- range list "server" "router" }}
+{{- include "embag.checkPods" (list . (get $.Values .)) }}
+{{- end }}
+{{- include "embag.checkModels" .Values.models }}
+{{- include "embag.checkState" .Values }}
+{{- end }}
+
+{{- define "embag.checkPods" -}}
+{{- $role := first . }}
+{{- $pods := last . }}
+{{- with int $pods.autoscaling.maxReplicas }}
+{{- if lt . (int $pods.replicas) }}
+{{- fail (printf "%s.autoscaling.maxReplicas is %d, below %s.replicas, %v" $role . $role $pods.replicas) }}
+{{- end }}
+{{- if not (or (dig "requests" "cpu" "" $pods.resources) (dig "limits" "cpu" "" $pods.resources)) }}
+{{- fail (printf "%s.autoscaling needs %s.resources.requests.cpu" $role $role) }}
+{{- end }}
+{{- end }}
+{{- range list "containers" "initContainers" "volumes" "terminationGracePeriodSeconds" }}
+{{- if hasKey $pods.podSpec . }}
+{{- fail (printf "%s.podSpec.%s would replace the chart's own: remove it" $role .) }}
+{{- end }}
+{{- end }}
+{{- range $pods.extraArgs }}
+{{- if regexMatch "^--(.*listen|shard|route|state-dir|shutdown-delay-seconds|drain-seconds)(=|$)" . }}
+{{- fail (printf "%s.extraArgs has %s, which other parts of the chart depend on: remove it, and see values.yaml" $role .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "embag.checkModels" -}}
+{{- if and .paths (not (or .volume .sync.remote)) }}
+{{- fail "models.paths needs models.volume or models.sync.remote to find them in" }}
+{{- end }}
+{{- if and (or .volume .sync.remote) (not .paths) }}
+{{- fail "models.paths is empty: list the models in the volume or the remote" }}
+{{- end }}
+{{- if and .sync.remote (omit .volume "emptyDir" "ephemeral") }}
+{{- fail "with models.sync.remote each pod writes its own copy, so models.volume must be emptyDir or ephemeral" }}
+{{- end }}
+{{- range .paths }}
+{{- if regexMatch "(^|/)[./]" . }}
+{{- fail (printf "models.paths has %q: a path is relative, and no name in it starts with a dot" .) }}
+{{- end }}
+{{- if and $.sync.remote (regexMatch "(?i)\\.(safetensors|npy)$" .) }}
+{{- fail (printf "models.paths has the file %q, but only folders are synced: name its folder" .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "embag.checkState" -}}
+{{- if .state.enabled }}
+{{- if or (gt (int .shards) 1) (gt (int .server.replicas) 1) .server.autoscaling.maxReplicas }}
+{{- fail "state.enabled needs shards=1, server.replicas=1 and no autoscaling, since UpdateRows reaches one server: update more with delta files" }}
+{{- end }}
+{{- if not .tokens.adminSecret }}
+{{- fail "state.enabled needs tokens.adminSecret, without which UpdateRows is refused" }}
+{{- end }}
+{{- else if .tokens.adminSecret }}
+{{- fail "tokens.adminSecret needs state.enabled, without which UpdateRows is refused" }}
+{{- end }}
+{{- end }}

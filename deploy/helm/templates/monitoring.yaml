@@ -1,0 +1,26 @@
+{{- define "embag.monitoringMetadata" -}}
+name: {{ quote .Release.Name }}
+namespace: {{ quote .Release.Namespace }}
+labels: {{- merge (include "embag.releaseLabels" . | fromYaml) .Values.monitoring.labels | toYaml | nindent 2 }}
+{{- end }}
+
+{{- if .Values.monitoring.serviceMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata: {{- include "embag.monitoringMetadata" . | nindent 2 }}
+spec:
+  jobLabel: app.kubernetes.io/name  # The alerts expect the job "embag".
+  selector:
+    matchLabels: {{- include "embag.releaseLabels" . | nindent 6 }}
+  endpoints:
+    - {port: metrics, interval: {{ .Values.monitoring.interval }}}
+{{- end }}
+
+{{- with .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata: {{- include "embag.monitoringMetadata" $ | nindent 2 }}
+spec: {{- nindent 2 . }}
+{{- end }}

@@ -1,0 +1,87 @@
+# docs/kubernetes.md has examples.
+
+# Required: the Dockerfile's image, in a registry that the cluster can reach.
+image: ""
+
+# With 1, each server holds the whole of every model. With more, each holds its share, and callers
+# reach a router at the same address.
+shards: 1
+
+models:
+  # One for each model, inside the volume or the remote. With none, the image's demo is served.
+  paths: []
+  # Any volume source, such as {persistentVolumeClaim: {claimName: models, readOnly: true}}.
+  # With a remote, this is where each pod keeps its copy: emptyDir (the default) or ephemeral.
+  volume: {}
+  sync:
+    remote: ""  # As rclone names it: "store:bucket/folder".
+    env: {}  # rclone's settings: {RCLONE_CONFIG_STORE_TYPE: s3}.
+    envSecret: ""  # A Secret with more of them, for credentials.
+    intervalSeconds: 10
+    image: docker.io/rclone/rclone:1.73.3
+    resources:
+      requests: {cpu: 100m, memory: 128Mi}
+
+# The pods that hold the tables. With shards, this describes each shard.
+server:
+  replicas: 2
+  autoscaling:
+    maxReplicas: 0  # Unless 0, the count moves between `replicas` and this.
+    cpuPercent: 60  # Of the CPU request.
+  resources:
+    requests: {cpu: 1}
+  extraArgs: []  # More of embag-server's flags: [--keep-versions=2].
+  podLabels: {}
+  podAnnotations: {}
+  podSpec: {}  # Laid over the pod's spec: nodeSelector, tolerations, serviceAccountName...
+
+# The same for the router, which exists only with shards.
+router:
+  replicas: 2
+  autoscaling:
+    maxReplicas: 0
+    cpuPercent: 60
+  resources:
+    requests: {cpu: 1}
+  extraArgs: []
+  podLabels: {}
+  podAnnotations: {}
+  podSpec: {}
+
+imagePullSecrets: []  # Names.
+
+# One GPU for each server. `image` must be of the Dockerfile's cuda target.
+gpu:
+  enabled: false
+  resource: nvidia.com/gpu
+
+# A volume for UpdateRows, which needs a single server and tokens.adminSecret.
+state:
+  enabled: false
+  size: 10Gi
+  storageClassName: ""
+
+tls:
+  secret: ""  # With tls.crt and tls.key. Shards and mutual TLS need ca.crt too.
+  mutual: false
+
+# Secrets with the key `token`.
+tokens:
+  readerSecret: ""
+  adminSecret: ""
+
+# A caller looks the pods up again only when a connection ends, so this is how it finds new ones.
+maxConnectionAgeSeconds: 30
+
+shutdown:
+  # A pod that has left DNS keeps serving until its callers have noticed: that takes up to a
+  # connection's age and a tenth, and the 30 s for which cluster DNS is commonly cached.
+  delaySeconds: 65
+  drainSeconds: 20
+
+# For the Prometheus Operator.
+monitoring:
+  serviceMonitor: false
+  interval: 15s
+  alerts: ""  # A PrometheusRule: --set-file monitoring.alerts=deploy/prometheus/alerts.yml
+  labels: {}  # On both, for your Prometheus to select them by.

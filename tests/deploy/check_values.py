@@ -1,0 +1,108 @@
+"""What the chart makes of its values. scripts/check-helm runs this file."""
+
+import pytest
+import yaml
+
+from tests.deploy.chart import CHART, helm, render, selects, workloads
+from tests.support.wire import ROOT
+
+SYNC = {"remote": "store:models"}
+STATE = {"state": {"enabled": True}, "server": {"replicas": 1}, "tokens": {"adminSecret": "admin"}}
+
+
+def pod(manifests, name):
+    return workloads(manifests)[name]["spec"]["template"]["spec"]
+
+
+def test_helm_lint_passes():
+    result = helm("lint", "--strict", CHART)
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("values", "phrase"),
+    [
+        ({"image": ""}, "image is not set"),
+        ({"shards": 0}, "shards"),
+        ({"replicas": 3}, "replicas"),
+        ({"tls": {"mutual": True}}, "tls.mutual needs tls.secret"),
+        ({"monitoring": {"alerts": "alerts.yml"}}, "--set-file"),
+        ({"router": {"autoscaling": {"maxReplicas": 1}}}, "is 1, below router.replicas, 2"),
+        (
+            {"server": {"autoscaling": {"maxReplicas": 3}, "resources": {"requests": None}}},
+            "needs server.resources.requests.cpu",
+        ),
+        ({"server": {"podSpec": {"volumes": []}}}, "server.podSpec.volumes"),
+        ({"server": {"extraArgs": ["--drain-seconds=99"]}}, "--drain-seconds=99"),
+        ({"models": {"paths": ["shop"]}}, "needs models.volume or models.sync.remote"),
+        ({"models": {"sync": SYNC}}, "models.paths is empty"),
+        ({"models": {"sync": SYNC, "paths": ["a"], "volume": {"nfs": {}}}}, "emptyDir or"),
+        ({"models": {"sync": SYNC, "paths": ["../a"]}}, "a path is relative"),
+        ({"models": {"sync": SYNC, "paths": ["a.npy"]}}, "only folders are synced"),
+        (STATE | {"shards": 2}, "UpdateRows reaches one server"),
+        (STATE | {"server": {"replicas": 2}}, "UpdateRows reaches one server"),
+        (STATE | {"tokens": {}}, "state.enabled needs tokens.adminSecret"),
+        (STATE | {"state": {}}, "tokens.adminSecret needs state.enabled"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, phrase):
+    result = helm("template", "shop", CHART, values=values)
+    assert result.returncode != 0
+    assert phrase in result.stderr
+
+
+def test_a_name_too_long_for_a_pods_label_is_refused():
+    assert "over 52 characters" in helm("template", "a" * 40, CHART, values={"shards": 2}).stderr
+
+
+def test_each_shard_has_its_own_service_budget_spread_and_autoscaler():
+    scaled = {"autoscaling": {"maxReplicas": 4}}
+    manifests = render({"shards": 3, "server": scaled, "router": scaled})
+    pods = {name: workload["spec"]["template"] for name, workload in workloads(manifests).items()}
+    assert len(pods) == 4
+    for name, workload in workloads(manifests).items():
+        spreads = pods[name]["spec"]["topologySpreadConstraints"]
+        for selector in (
+            manifests["Service"][workload["spec"].get("serviceName", "shop")]["spec"]["selector"],
+            manifests["PodDisruptionBudget"][name]["spec"]["selector"]["matchLabels"],
+            *(spread["labelSelector"]["matchLabels"] for spread in spreads),
+        ):
+            assert [other for other in pods if selects(selector, pods[other])] == [name]
+        target = manifests["HorizontalPodAutoscaler"][name]["spec"]["scaleTargetRef"]
+        assert (target["kind"], target["name"]) == (workload["kind"], name)
+
+
+def test_the_grace_period_outlasts_the_delay_and_the_drain():
+    spec = pod(render({"shutdown": {"delaySeconds": 100, "drainSeconds": 50}}), "shop")
+    flags = {"--shutdown-delay-seconds=100", "--drain-seconds=50"}
+    assert flags <= set(spec["containers"][0]["args"])
+    assert spec["terminationGracePeriodSeconds"] > 150
+
+
+def test_a_router_takes_no_gpu_no_model_and_none_of_the_servers_settings():
+    manifests = render(
+        {
+            "shards": 2,
+            "gpu": {"enabled": True},
+            "models": {"paths": ["shop"], "sync": SYNC},
+            "server": {"podSpec": {"runtimeClassName": "nvidia"}},
+        }
+    )
+    shard, router = pod(manifests, "shop-shard-1-of-2"), pod(manifests, "shop-router")
+    assert shard["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": 1}
+    assert shard.keys() - router.keys() == {"initContainers", "runtimeClassName"}
+    [container] = router["containers"]
+    assert "limits" not in container["resources"]
+    assert not router["volumes"]
+
+
+def test_the_monitor_finds_every_service_under_the_job_that_the_alerts_expect():
+    alerts = ROOT / "deploy/prometheus/alerts.yml"
+    values = {"shards": 2, "monitoring": {"serviceMonitor": True}}
+    manifests = render(values, f"--set-file=monitoring.alerts={alerts}")
+    assert manifests["PrometheusRule"]["shop"]["spec"] == yaml.safe_load(alerts.read_text())
+    monitor = manifests["ServiceMonitor"]["shop"]["spec"]
+    for service in manifests["Service"].values():
+        assert selects(monitor["selector"]["matchLabels"], service)
+        assert service["metadata"]["labels"][monitor["jobLabel"]] == "embag"
+        assert monitor["endpoints"][0]["port"] in [p["name"] for p in service["spec"]["ports"]]
