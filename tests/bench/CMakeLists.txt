@@ -16,6 +16,16 @@ embag_bench_library(load embag::store)
 embag_bench_library(pool embag::kernels)
 embag_bench_library(keys embag::engine)
 
+find_library(HIREDIS_LIBRARY hiredis)
+if(HIREDIS_LIBRARY)
+  embag_bench_library(redis ${HIREDIS_LIBRARY})
+endif()
+
+add_executable(idle_server EXCLUDE_FROM_ALL idle_server.cc)
+set_target_properties(idle_server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+target_link_libraries(idle_server PRIVATE gRPC::grpc++ absl::synchronization)
+add_dependencies(benchmarks idle_server)
+
 # A program, because a GPU machine may have no Python.
 add_executable(gpu_bench EXCLUDE_FROM_ALL gpu_bench.cc)
 target_link_libraries(gpu_bench PRIVATE embag::simulator embag::store fmt::fmt)

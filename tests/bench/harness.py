@@ -1,6 +1,7 @@
 """What the benchmarks share: alternating rounds, medians, and Markdown tables."""
 
 import ctypes
+import functools
 import os
 import statistics
 import time
@@ -27,12 +28,23 @@ class Figure:
         low, _, high = statistics.quantiles(self.rounds, n=4)
         return (high - low) / 2 / self.median
 
+    def __add__(self, other):
+        return Figure([a + b for a, b in zip(self.rounds, other.rounds, strict=True)])
+
+    def over(self, other):
+        """The median ratio within a round, from which a slow spell of the machine cancels."""
+        return statistics.median(a / b for a, b in zip(self.rounds, other.rounds, strict=True))
+
+    def of(self, field):
+        """Where each round gave a record, the figure of one field."""
+        return Figure([getattr(record, field) for record in self.rounds])
+
     def show(self, scale=1.0, digits=1):
         return f"{self.median * scale:.{digits}f} ±{self.spread:.0%}"
 
 
 def fastest(figures):
-    return min(figures, key=lambda figure: figure.median)
+    return functools.reduce(lambda best, other: other if other.over(best) < 1 else best, figures)
 
 
 def load_kernels(name):
@@ -40,16 +52,16 @@ def load_kernels(name):
     return ctypes.CDLL(str(BUILD_DIR / "bench" / f"lib{name}_bench.so"))
 
 
-def alternate(contenders, rounds):
+def alternate(contenders, rounds, warm_up_rounds=1):
     """Calls each of {name: function} in turn, so that a noisy spell falls on all of them.
 
-    Returns {name: Figure} of what the functions return. A first round is run and thrown away.
+    Returns {name: Figure} of what the functions return. The warm-up rounds are thrown away.
     """
     results = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    for _ in range(warm_up_rounds + rounds):
         for name, measure in contenders.items():
             results[name].append(measure())
-    return {name: Figure(values[1:]) for name, values in results.items()}
+    return {name: Figure(values[warm_up_rounds:]) for name, values in results.items()}
 
 
 def race(contenders, rounds=7):
@@ -71,7 +83,8 @@ def setup(*peers):
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
-    return f"{models[0] if models else os.uname().machine}, {os.cpu_count()} CPUs; {versions}"
+    machine = f"{models[0] if models else os.uname().machine}, {os.cpu_count()} CPUs"
+    return f"{machine}; {versions}" if peers else machine
 
 
 def print_setup(*peers):

@@ -38,7 +38,7 @@ extern "C" bool SumBags(const Catalog* catalog, const int64_t* ids, int64_t coun
     outputs.front().data = out;
     return absl::OkStatus();
   };
-  return Engine(*catalog, {}, {}).Run(call, allocate).ok();
+  return Engine(*catalog, {}, {}).Run(call, {}, allocate).ok();
 }
 
 }  // namespace embag

@@ -1,16 +1,16 @@
 """Loading a table from the page cache, against one plain read of its file into fresh memory."""
 
-import argparse
 import ctypes
 import mmap
 import tempfile
 from pathlib import Path
 
+import harness
 import numpy as np
-from harness import load_kernels, print_setup, print_table, race
+import page
 from safetensors.numpy import save_file
+from workload import WIDTH
 
-WIDTH = 128
 Use = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -22,7 +22,7 @@ def plain_read(path):
         assert file.readinto(memory) == len(memory)
 
 
-def measure(library, label, path, save, table):
+def measure(library, path, save, table, rounds):
     def load(use=lambda data: None):
         assert library.Load(bytes(path), Use(use))
 
@@ -30,31 +30,30 @@ def measure(library, label, path, save, table):
     loaded = np.zeros_like(table)
     load(lambda data: ctypes.memmove(loaded.ctypes.data, data, loaded.nbytes))
     assert np.array_equal(loaded, table)
-    figures = race({"embag": load, "read": lambda: plain_read(path)}, rounds=5)
+    figures = harness.race({"embag": load, "read": lambda: plain_read(path)}, rounds)
     path.unlink()
-    ratio = figures["embag"].median / figures["read"].median
-    return label, figures["embag"].show(1e3, 0), figures["read"].show(1e3, 0), f"{ratio:.2f}"
+    return figures.values()
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    table = np.random.default_rng(0).random((parser.parse_args().rows, WIDTH), np.float32)
+    options = page.parser(__doc__, max_rows=500_000, rounds=7).parse_args()
+    table = np.random.default_rng(0).random((options.max_rows, WIDTH), np.float32)
     files = [
         ("safetensors", "t.safetensors", lambda path: save_file({"t": table}, path)),
         (".npy, big-endian", "t.npy", lambda path: np.save(path, table.astype(">f4"))),
         (".npy, Fortran order", "t.npy", lambda path: np.save(path, np.asfortranarray(table))),
     ]
-    library = load_kernels("load")
-    print_setup("numpy")
+    library = harness.load_kernels("load")
+    rows, ratios = [], {}
     with tempfile.TemporaryDirectory() as folder:
-        print_table(
-            [f"{table.nbytes / 1e6:.0f} MB of float32", "embag, ms", "plain read, ms", "ratio"],
-            (
-                measure(library, label, Path(folder, name), save, table)
-                for label, name, save in files
-            ),
-        )
+        for label, name, save in files:
+            ours, plain = measure(library, Path(folder, name), save, table, options.rounds)
+            ratios[label] = ours.over(plain)
+            rows.append([label, ours.show(1e3, 0), plain.show(1e3, 0), f"{ratios[label]:.2f}"])
+    header = [f"{table.nbytes / 1e6:.0f} MB of float32", "embag, ms", "plain read, ms", "ratio"]
+    blocks = [harness.table(header, rows), page.footnote(harness.setup(), options)]
+    target = page.Target("Safetensors, over a plain read", ratios["safetensors"], at_most=1.5)
+    page.publish(options.page, "load", blocks, [target])
 
 
 if __name__ == "__main__":

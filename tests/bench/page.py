@@ -20,14 +20,15 @@ class Target:
     measured: float
     at_least: float | None = None
     at_most: float | None = None
-    style: str = ".2f"
 
     def cells(self):
         if self.at_least is None:
-            bound, met = f"≤ {self.at_most:{self.style}}", self.measured <= self.at_most
+            sign, bound, met = "≤", self.at_most, self.measured <= self.at_most
         else:
-            bound, met = f"≥ {self.at_least:{self.style}}", self.measured >= self.at_least
-        return self.what, bound, f"{self.measured:{self.style}}", "met" if met else "**missed**"
+            sign, bound, met = "≥", self.at_least, self.measured >= self.at_least
+        digits = 3 if round(self.measured, 2) == bound else 2  # To show on which side it lies.
+        measured = f"{self.measured:.{digits}f}"
+        return self.what, f"{sign} {bound}", measured, "met" if met else "**missed**"
 
 
 def parser(description, max_rows, rounds):
@@ -37,6 +38,10 @@ def parser(description, max_rows, rounds):
     result.add_argument("--rounds", type=int, default=rounds)
     result.add_argument("--page", type=Path, help="also rewrite this page's part, and its files")
     return result
+
+
+def footnote(setup, options):
+    return f"{setup}. At most {options.max_rows:,} rows in a table; {options.rounds} rounds."
 
 
 def _between_markers(name, text):

@@ -66,17 +66,17 @@ def measure_all(options):
     }
     for layout in itertools.product(options.formats, options.widths):
         block = pool_peers.random_block(*layout)
-        tables = fbgemm_tables = Tables(memory, block, max_rows, *layout)
+        tables = fbgemm_tables = Tables.repeating(block, max_rows, *layout, memory)
         if tables.format.bits <= 8:
             block = pool_peers.fbgemm_block(block, *layout)
-            fbgemm_tables = Tables(second_memory, block, max_rows, *layout)
+            fbgemm_tables = Tables.repeating(block, max_rows, *layout, second_memory)
         for key, calls in traffic.items():
             seconds = measure(tables, fbgemm_tables, calls, options.rounds)
             yield pool_report.Case(*layout, *key, seconds)
 
 
 def main():
-    parser = page.parser(__doc__, max_rows=1_000_000, rounds=11)
+    parser = page.parser(__doc__, max_rows=1_000_000, rounds=9)
     parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
     parser.add_argument("--widths", nargs="+", type=int, default=[16, 64, 128])
     distributions = ["uniform", "zipf"]

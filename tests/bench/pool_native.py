@@ -46,12 +46,12 @@ def touch_forms(tables, calls):
     return {f"L{cache}": partial(library.TouchRows, *features, cache) for cache in (1, 2)}
 
 
-def seconds_per_call(calls, call):
+def seconds_per_call(calls, call, seconds=TURN_SECONDS):
     """One contender's turn. Every call has the next ids."""
 
-    def run_for(seconds):
+    def run_for(duration):
         count = spent = 0
-        while spent < seconds:
+        while spent < duration:
             calls.advance()
             start = time.perf_counter()
             call()
@@ -60,4 +60,4 @@ def seconds_per_call(calls, call):
         return spent / count
 
     run_for(WARM_UP_SECONDS)
-    return run_for(TURN_SECONDS)
+    return run_for(seconds)

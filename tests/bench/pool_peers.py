@@ -91,12 +91,11 @@ def pytorch_forms(tables, calls):
         (as_tensor(table), torch.from_numpy(ids), torch.arange(calls.batch + 1) * size)
         for table, ids, size in zip(tables.each, calls.each, BAG_SIZES, strict=True)
     ]
-    first_rows = np.repeat(tables.first_rows, np.multiply(BAG_SIZES, calls.batch))
-    rows = np.empty_like(calls.ids)
+    shifts, rows = tables.id_shifts(calls.batch), np.empty_like(calls.ids)
     together = as_tensor(tables.stacked), torch.from_numpy(rows), torch.from_numpy(calls.offsets)
 
     def stacked():
-        np.add(calls.ids, first_rows, out=rows)
+        np.add(calls.ids, shifts, out=rows)
         return bags(*together)
 
     return {

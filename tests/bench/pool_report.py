@@ -24,8 +24,8 @@ class Case:
 
     def over_embag(self, *names):
         """The time of the fastest of these, over embag's."""
-        figures = [self.seconds[name] for name in names if name in self.seconds]
-        return harness.fastest(figures).median / self.seconds["embag"].median
+        ours = self.seconds["embag"]
+        return min(self.seconds[name].over(ours) for name in names if name in self.seconds)
 
     @property
     def speed_up(self):
@@ -89,14 +89,11 @@ def _targets(cases):
     for name, group in _groups(reference, "format").items():
         if name in SHARES:
             share = geometric_mean(case.over_embag("touch-only") for case in group)
-            yield page.Target(
-                f"Share of the touch-only rate, {name}", share, SHARES[name], style=".0%"
-            )
+            yield page.Target(f"Share of the touch-only rate, {name}", share, SHARES[name])
 
 
 def publish(cases, options):
-    peers = harness.setup("torch", "fbgemm-gpu-cpu", "onnxruntime")
-    setup = f"{peers}. Tables capped at {options.max_rows:,} rows; {options.rounds} rounds."
+    setup = page.footnote(harness.setup("torch", "fbgemm-gpu-cpu", "onnxruntime"), options)
     grid = [
         "# Pooling, case by case",
         "Nanoseconds for each id, measured as [Performance](../performance.md#pooling) says.",

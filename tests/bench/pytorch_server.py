@@ -1,54 +1,115 @@
 """The server that a user could write instead: grpcio in front of PyTorch's embedding_bag.
 
-It gets every advantage: no protobuf, ids as raw bytes, one PyTorch thread, offsets made once, and
-no checks. A request is each table's int64 ids in turn; a reply is each table's float32 sums.
+It speaks embag's protocol, so that one load generator drives both, and gets every advantage: after
+the first request of a size it knows where the ids lie, so it runs no protobuf and checks nothing.
 
-Usage: pytorch_server.py MODEL.safetensors. Prints its address once it serves.
+Usage: pytorch_server.py MODEL LIST_MODELS_REPLY. Prints two addresses once it serves. The first
+makes a call of PyTorch for each table, and the second one call over the rows of all tables.
 """
 
-import functools
+import asyncio
 import sys
-import warnings
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
 import torch
-from safetensors import safe_open
-from workload import BAG_SIZES, TABLE_NAMES
+from tables import Tables, bag_offsets
+from workload import BAG_SIZES, WIDTH
 
-METHOD = "/peer.Peer/Lookup"
-
-
-@functools.cache
-def bag_offsets(batch):
-    return [torch.arange(batch) * size for size in BAG_SIZES]
+from tests.support.server import SERVICE
+from tests.support.wire import pb, wire_dtype
 
 
-def main(path):
-    torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", "The given buffer is not writable")
-    with safe_open(path, "numpy") as file:
-        # numpy's copy lands on huge pages, as embag's does.
-        tables = [torch.from_numpy(np.array(file.get_tensor(name))) for name in TABLE_NAMES]
+class Layout:
+    """What all calls of one size have in common."""
 
-    @torch.inference_mode()
-    def lookup(request, _context):
-        ids = torch.frombuffer(request, dtype=torch.int64)
-        batch = len(ids) // sum(BAG_SIZES)
-        features = ids.split([batch * size for size in BAG_SIZES])
-        calls = zip(tables, features, bag_offsets(batch), strict=True)
-        return b"".join([torch.embedding_bag(*call)[0].numpy() for call in calls])
+    def __init__(self, tables, request):
+        features = pb.LookupRequest.FromString(request).features
+        self.batch = len(features[0].ids) // BAG_SIZES[0]
+        self.id_slices, end = [], 0
+        for feature in features:
+            ids = np.array(feature.ids).tobytes()
+            start = request.index(ids, request.index(feature.table.encode(), end))
+            end = start + len(ids)
+            self.id_slices.append(slice(start, end))
 
-    server = grpc.server(ThreadPoolExecutor(1))
-    _, service, method = METHOD.split("/")
-    handlers = {method: grpc.unary_unary_rpc_method_handler(lookup)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
+        # Each call's ids are copied into `ids`, of which these tensors are views.
+        self.ids = np.zeros(self.batch * sum(BAG_SIZES), np.int64)
+        ids = torch.from_numpy(self.ids)
+        self.shifts = tables.id_shifts(self.batch)
+        self.together = as_tensor(tables.stacked), ids, torch.from_numpy(bag_offsets(self.batch))
+        each = ids.split([self.batch * size for size in BAG_SIZES])
+        self.separate = [
+            (as_tensor(table), part, torch.arange(self.batch + 1) * size)
+            for table, part, size in zip(tables.each, each, BAG_SIZES, strict=True)
+        ]
+
+        data = bytes(self.batch * WIDTH * 4)
+        tensor = {"dtype": wire_dtype("f4"), "shape": [self.batch, WIDTH], "data": data}
+        header = pb.LookupResponse(embeddings=[tensor]).SerializeToString()[: -len(data)]
+        trailer = pb.LookupResponse(version=1, missing=[0] * len(features)).SerializeToString()
+        self.frame = [header, None] * len(features) + [trailer]
+
+    def answer(self, request, pool):
+        self.ids.data.cast("B")[:] = b"".join([request[part] for part in self.id_slices])
+        pieces = self.frame.copy()
+        pieces[1::2] = pool(self)
+        return b"".join(pieces)
+
+
+def as_tensor(rows):
+    return torch.from_numpy(rows).view(torch.float32)
+
+
+def sum_bags(arguments):
+    return torch.embedding_bag(*arguments, include_last_offset=True)[0].numpy()
+
+
+def pool_separately(layout):
+    return map(sum_bags, layout.separate)
+
+
+def pool_together(layout):
+    layout.ids += layout.shifts
+    return sum_bags(layout.together).reshape(len(BAG_SIZES), -1)
+
+
+async def serve(tables, models, pool):
+    layouts = {}
+
+    async def lookup(request, _context):
+        if len(request) not in layouts:
+            layouts[len(request)] = Layout(tables, request)
+        return layouts[len(request)].answer(request, pool)
+
+    async def lookup_stream(requests, context):
+        async for request in requests:
+            yield await lookup(request, context)
+
+    async def list_models(_request, _context):
+        return models
+
+    handlers = {
+        "Lookup": grpc.unary_unary_rpc_method_handler(lookup),
+        "LookupStream": grpc.stream_stream_rpc_method_handler(lookup_stream),
+        "ListModels": grpc.unary_unary_rpc_method_handler(list_models),
+    }
+    # A unary call costs the same as on grpcio's threaded server, and a stream needs no thread.
+    server = grpc.aio.server(options=[("grpc.enable_channelz", 0)])
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
     port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
+    await server.start()
     print(f"127.0.0.1:{port}", flush=True)
-    server.wait_for_termination()
+    return server
+
+
+async def main(model, models_reply):
+    torch.set_num_threads(1)
+    tables, models = Tables.read(model), Path(models_reply).read_bytes()
+    servers = [await serve(tables, models, pool) for pool in (pool_separately, pool_together)]
+    await servers[0].wait_for_termination()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    asyncio.run(main(*sys.argv[1:]))

@@ -1,135 +1,92 @@
-"""embag-server against grpcio + PyTorch: CPU per call. Also its time and memory to load.
+"""CPU time for each call: embag-server against grpcio + PyTorch, Redis, and the two limits.
 
-One caller sends one call at a time over loopback TCP. CPU is the server process's user and system
-time on all its threads, so it includes gRPC and the socket. The peer has one worker thread,
-so embag runs with one too, and also with its default.
+The limits are a gRPC server that does no work, and a loop that only touches the rows.
 """
 
-import argparse
-import contextlib
-import ctypes
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from pathlib import Path
+from functools import partial
 
 import harness
+import load_generator
 import numpy as np
-from pytorch_server import METHOD
-from workload import BAG_SIZES, TABLE_NAMES, TABLE_ROWS
+import page
+import pool_native
+import redis_peer
+import services
+from services import CALLS_IN_FLIGHT, EMBAG, IDLE, PYTORCH, STACKED, STREAMED
+from tables import Calls, Tables
 
-from tests.support.server import COMMAND, SERVICE, Server
-from tests.support.wire import connect, pb
-
-# The same thresholds as embag-server sets for itself.
-TUNED_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
-# Calls in a round. Each has its own ids, and together they read far more than the cache holds.
-CALLS = {1: 1000, 64: 100, 512: 15}
-
-
-def cpu_seconds(process):
-    clock = ctypes.c_int()
-    assert ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)) == 0
-    return time.clock_gettime(clock.value)
+REDIS, TOUCH = "Redis", "touch-only"
+TOUCH_SECONDS = 0.1
 
 
-@contextlib.contextmanager
-def pytorch_server(model):
-    command = [sys.executable, Path(__file__).with_name("pytorch_server.py"), model]
-    env = os.environ | TUNED_MALLOC
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            with connect(process.stdout.readline().strip()) as channel:
-                yield process, channel.unary_unary(METHOD)
-        finally:
-            process.kill()
+def touch_cost(calls, forms):
+    with load_generator.on_core(load_generator.SERVER_CORE):
+        seconds = [pool_native.seconds_per_call(calls, form, TOUCH_SECONDS) for form in forms]
+    return load_generator.Cost(min(seconds), 0)
 
 
-def make_requests(rng, batch, max_rows):
-    """One call, serialised for embag and for the peer."""
-    ids = [
-        rng.integers(0, min(rows, max_rows), batch * size)
-        for rows, size in zip(TABLE_ROWS, BAG_SIZES, strict=True)
+def measure(servers, redis, tables, calls, options):
+    """Returns {name: Figure of Costs}."""
+    load = f"--concurrency={CALLS_IN_FLIGHT[calls.batch]}", f"--duration={options.seconds}"
+    contenders = {
+        name: partial(load_generator.cost, *target, *load)
+        for name, target in servers.contenders(calls).items()
+    }
+    np.testing.assert_array_equal(redis.lookup(calls)(), servers.sums(calls), REDIS)
+    contenders[REDIS] = partial(redis.cost, calls, options.seconds)
+    contenders[TOUCH] = partial(touch_cost, calls, pool_native.touch_forms(tables, calls).values())
+    return harness.alternate(contenders, options.rounds, warm_up_rounds=0)
+
+
+def tabulate(costs):
+    def cells(name, field, scale):
+        return [costs[batch][name].of(field).show(scale(batch), 0) for batch in costs]
+
+    batches = [f"batch {batch}" for batch in costs]
+    names = next(iter(costs.values()))
+    per_call = [[name, *cells(name, "server", lambda _: 1e6)] for name in names]
+    per_sample = [
+        [n, *cells(n, "total", lambda batch: 1e6 / batch)] for n in (EMBAG, STREAMED, REDIS)
     ]
-    features = [
-        {"table": name, "ids": values.tolist(), "bag_size": size}
-        for name, values, size in zip(TABLE_NAMES, ids, BAG_SIZES, strict=True)
+    return [
+        harness.table(["server's CPU for each call, µs", *batches], per_call),
+        harness.table(["client's and server's for each sample, µs", *batches], per_sample),
     ]
-    return pb.LookupRequest(features=features).SerializeToString(), np.concatenate(ids).tobytes()
 
 
-def cpu_per_call(process, call, requests):
-    def measure():
-        start = cpu_seconds(process)
-        for request in requests:
-            call(request)
-        return (cpu_seconds(process) - start) / len(requests)
+def targets(costs):
+    def cpu(batch, name, field="server"):
+        return costs[batch][name].of(field)
 
-    return measure
-
-
-def compare_calls(model, options):
-    rng = np.random.default_rng(0)
-    device = f"--device={options.device}"
-    with (
-        pytorch_server(model) as (peer, ask),
-        Server(device, "--threads=1", model) as single,
-        Server(device, model) as default,
-    ):
-        lookups = {s: s.channel.unary_unary(f"/{SERVICE}/Lookup") for s in (single, default)}
-        for batch, calls in CALLS.items():
-            pairs = [make_requests(rng, batch, options.max_rows) for _ in range(calls)]
-            for_us, for_peer = zip(*pairs, strict=True)
-            contenders = {"peer": cpu_per_call(peer, ask, for_peer)}
-            for server, lookup in lookups.items():
-                reply = pb.LookupResponse.FromString(lookup(for_us[0]))
-                assert b"".join(tensor.data for tensor in reply.embeddings) == ask(for_peer[0])
-                contenders[server] = cpu_per_call(server.process, lookup, for_us)
-            other, *ours = harness.alternate(contenders, options.rounds).values()
-            cells = [(f.show(1e3, 3), f"{other.median / f.median:.2f}") for f in ours]
-            yield batch, other.show(1e3, 3), *cells[0], *cells[1]
-
-
-def compare_loading(model, options):
-    peaks = []
-
-    def load():
-        start = time.perf_counter()
-        with Server("--device=cpu", model) as server:
-            peaks.append(server.peak_resident_bytes())
-            return time.perf_counter() - start
-
-    def read():
-        start = time.perf_counter()
-        np.fromfile(model, np.uint8)
-        return time.perf_counter() - start
-
-    loaded, plain = harness.alternate({"load": load, "read": read}, options.rounds).values()
-    sizes = [f"{size / 1e6:.0f}" for size in (model.stat().st_size, max(peaks))]
-    yield *sizes, loaded.show(digits=2), plain.show(digits=2)
+    for peer in PYTORCH, STACKED:
+        for batch, name, goal in (1, EMBAG, 9), (1, STREAMED, 15), (64, EMBAG, 3):
+            if batch in costs:
+                what = f"Batch {batch}: {peer} / {name}"
+                yield page.Target(what, cpu(batch, peer).over(cpu(batch, name)), goal)
+    for batch in costs:
+        ratio = cpu(batch, EMBAG).over(cpu(batch, IDLE) + cpu(batch, TOUCH))
+        yield page.Target(f"Batch {batch}: embag / the two limits added", ratio, at_most=1.15)
+    for batch in costs:
+        ratio = cpu(batch, REDIS, "total").over(cpu(batch, EMBAG, "total"))
+        yield page.Target(f"Batch {batch}: Redis / embag, with their clients", ratio, 10)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--max-rows", type=int, default=200_000)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--device", default="cpu")
+    parser = page.parser(__doc__, max_rows=200_000, rounds=5)
+    batches = list(CALLS_IN_FLIGHT)
+    parser.add_argument("--batches", nargs="+", type=int, choices=batches, default=batches)
+    parser.add_argument("--seconds", type=float, default=0.5, help="of one turn")
     options = parser.parse_args()
-    harness.print_setup("torch", "grpcio")
-    with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "workload.safetensors")
-        synth = [COMMAND, "synth", model, f"--max-rows={options.max_rows}"]
-        subprocess.run(synth, check=True, stdout=subprocess.DEVNULL)
-        harness.print_table(
-            ["batch", "peer, ms", "one thread, ms", "times less", "default, ms", "times less"],
-            compare_calls(model, options),
-        )
-        harness.print_table(
-            ["file, MB", "peak resident, MB", "start to SERVING, s", "plain read, s"],
-            compare_loading(model, options),
-        )
+
+    with services.synthetic_model(options.max_rows) as model, services.Services() as servers:
+        servers.start(model)
+        tables = Tables.read(model)
+        with redis_peer.holding(tables) as redis:
+            traffic = [Calls(options.max_rows, "uniform", batch) for batch in options.batches]
+            costs = {c.batch: measure(servers, redis, tables, c, options) for c in traffic}
+    peers = harness.setup("torch", "grpcio"), services.grpc_version(), redis_peer.version()
+    blocks = [*tabulate(costs), page.footnote(", ".join(peers), options)]
+    page.publish(options.page, "server", blocks, list(targets(costs)))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import mmap
 from dataclasses import dataclass
 
 import numpy as np
-from workload import BAG_SIZES, TABLE_ROWS
+from safetensors import safe_open
+from workload import BAG_SIZES, TABLE_NAMES, TABLE_ROWS, WIDTH
 
 ZIPF_EXPONENT = 1.1
 # Ids come round again only after this many samples: 3.5 million rows, far more than a cache holds.
@@ -40,18 +41,43 @@ def huge_pages(size):
 
 
 class Tables:
-    """The tables one after another at the start of `memory`, filled with the rows of `block`."""
+    """The tables' bytes, one table after another, at the start of `memory` or in fresh pages."""
 
-    def __init__(self, memory, block, max_rows, format_name, width):
+    def __init__(self, rows, format_name="float32", width=WIDTH, row_bytes=4 * WIDTH, memory=None):
         self.format_name, self.format, self.width = format_name, FORMATS[format_name], width
-        self.rows = capped_rows(max_rows)
-        self.first_rows = np.cumsum([0, *self.rows[:-1]])
-        block = block.view(np.uint8)
-        self.row_bytes = block.shape[1]
-        self.stacked = memory[: sum(self.rows) * self.row_bytes].reshape(-1, self.row_bytes)
-        for start in range(0, len(self.stacked), len(block)):
-            self.stacked[start : start + len(block)] = block[: len(self.stacked) - start]
+        self.row_bytes, size = row_bytes, sum(rows) * row_bytes
+        self.first_rows = np.cumsum([0, *rows[:-1]])
+        self.stacked = (huge_pages(size) if memory is None else memory[:size]).reshape(
+            -1, row_bytes
+        )
         self.each = np.split(self.stacked, self.first_rows[1:])
+
+    @classmethod
+    def repeating(cls, block, max_rows, format_name, width, memory=None):
+        """Filled with the rows of `block`, a matrix of bytes."""
+        tables = cls(capped_rows(max_rows), format_name, width, block.shape[1], memory)
+        for start in range(0, len(tables.stacked), len(block)):
+            part = tables.stacked[start : start + len(block)]
+            part[:] = block[: len(part)]
+        return tables
+
+    @classmethod
+    def read(cls, model):
+        """From a file of `embag synth`, in float32."""
+        with safe_open(model, "numpy") as file:
+            tables = cls([file.get_slice(name).get_shape()[0] for name in TABLE_NAMES])
+            for table, name in zip(tables.each, TABLE_NAMES, strict=True):
+                table[:] = file.get_tensor(name).view(np.uint8)
+        return tables
+
+    def id_shifts(self, batch):
+        """What turns each id of a call into a row of `stacked`."""
+        return np.repeat(self.first_rows, np.multiply(BAG_SIZES, batch))
+
+
+def bag_offsets(batch):
+    """Where each bag starts among the ids of a call, and where the last ends."""
+    return np.cumsum([0, *np.repeat(BAG_SIZES, batch)])
 
 
 def _draw(rng, distribution, rows, shape):
@@ -76,8 +102,7 @@ class Calls:
         self.batch = batch
         self.ids = self._drawn[-1].copy()  # Table after table, and in each bag after bag.
         self.each = np.split(self.ids, np.cumsum(BAG_SIZES[:-1]) * batch)
-        # Where each bag starts in `ids`, and where the last ends.
-        self.offsets = np.cumsum([0, *np.repeat(BAG_SIZES, batch)])
+        self.offsets = bag_offsets(batch)
 
     def advance(self):
         self.ids[:] = self._drawn[self._next % len(self._drawn)]

@@ -1,0 +1,59 @@
+"""`embag bench` against any server that speaks embag's protocol, and the CPU time that it takes."""
+
+import contextlib
+import ctypes
+import json
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+
+from tests.support.server import COMMAND
+
+_CORES = sorted(os.sched_getaffinity(0))
+SERVER_CORE, CLIENT_CORE = _CORES[0], _CORES[-1]
+
+
+@contextlib.contextmanager
+def on_core(core):
+    """Keeps this thread on `core` for a while, and the processes that it starts for good."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def cpu_seconds(process):
+    """User and system time, on all its threads."""
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """CPU seconds for each call."""
+
+    server: float
+    client: float
+
+    @property
+    def total(self):
+        return self.server + self.client
+
+
+def run(server, *flags):
+    """Returns the report of `embag bench`. A call that fails is an error."""
+    command = [COMMAND, "bench", "--json", f"--address={server.address}", *flags]
+    with on_core(CLIENT_CORE):
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def cost(server, *flags):
+    start = cpu_seconds(server.process)
+    report = run(server, "--warm-up=0", *flags)
+    trial_calls = report["concurrency" if report["stream"] else "connections"]
+    spent = (cpu_seconds(server.process) - start) / (report["succeeded"] + trial_calls)
+    return Cost(spent, report["cpu_seconds"] / report["succeeded"])
