@@ -11,4 +11,4 @@ embag_library(client UNITY GRPC
     internal/encode.cc
     internal/transport.cc
   PUBLIC embag::kernels absl::status absl::statusor absl::time
-  PRIVATE embag::proto absl::strings OpenSSL::SSL)
+  PRIVATE embag::proto absl::cleanup absl::strings OpenSSL::SSL)

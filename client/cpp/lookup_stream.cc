@@ -1,8 +1,10 @@
 #include "embag/client/lookup_stream.h"
 
+#include <cstdint>
 #include <deque>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "embag/client/internal/transport.h"
@@ -11,6 +13,21 @@
 
 namespace embag::client {
 
+namespace internal {
+
+// One gRPC stream. Its operations share it, because they may end long after it was abandoned.
+struct StreamCall : Call {
+  enum class Stage : uint8_t { kReading, kReplied, kClosed, kFinishing, kFinished };
+
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream;  // Lives in the call's arena.
+  grpc::ByteBuffer reply;
+  Stage stage = Stage::kReading;
+  bool writing = false;
+  StopCallback on_stop;
+};
+
+}  // namespace internal
+
 // Runs only inside its caller's calls. While a stream is open, one read is always under way.
 class LookupStream::Pipeline {
  public:
@@ -18,7 +35,7 @@ class LookupStream::Pipeline {
       : transport_(transport), options_(std::move(options)) {}
 
   ~Pipeline() {
-    if (stream_) Abandon(absl::CancelledError());
+    if (call_) Abandon(absl::CancelledError());
   }
 
   bool empty() const { return unanswered_.empty() && results_.empty(); }
@@ -32,15 +49,15 @@ class LookupStream::Pipeline {
     EMBAG_RETURN_IF_ERROR(internal::Encode(request, wire));
     EMBAG_ASSIGN_OR_RETURN(const grpc::ByteBuffer bytes, internal::Serialize(wire));
     NoticeAnIdleEnd();
-    while (writing_) AdvanceOrGiveUp(deadline);
-    const bool opens = stream_ == nullptr;
+    while (call_ && call_->writing) AdvanceOrGiveUp(deadline);
+    const bool opens = call_ == nullptr;
     if (absl::Status status = opens ? Open() : absl::OkStatus(); !status.ok()) {
       results_.emplace_back(std::move(status));
       return absl::OkStatus();
     }
     unanswered_.push_back(std::move(wire));
-    writing_ = true;
-    stream_->Write(bytes, &writing_);
+    call_->writing = true;  // If the write fails, so does the read.
+    call_->stream->Write(bytes, Loop::Watch([call = call_](bool) { call->writing = false; }));
     if (opens) Read();
     return absl::OkStatus();
   }
@@ -48,58 +65,65 @@ class LookupStream::Pipeline {
   absl::StatusOr<LookupResult> Receive(absl::Time deadline) {
     if (empty()) return absl::FailedPreconditionError("no lookup is left to receive; send one");
     while (results_.empty()) AdvanceOrGiveUp(deadline);
-    absl::StatusOr<LookupResult> result = std::move(results_.front());
-    results_.pop_front();
-    return result;
+    const absl::Cleanup pop = [this] { results_.pop_front(); };
+    return std::move(results_.front());
   }
 
  private:
+  using Loop = internal::CompletionLoop;
+  using StreamCall = internal::StreamCall;
+  using Stage = StreamCall::Stage;
+
   absl::Status Open() {
-    call_.emplace();
-    EMBAG_RETURN_IF_ERROR(transport_.Prepare(options_, *call_));
-    call_->context.set_initial_metadata_corked(true);  // They go with the first write.
-    stream_ = grpc::GenericStub(call_->channel)
-                  .PrepareCall(&call_->context, "/embag.v1.EmbeddingService/LookupStream", &queue_);
-    stream_->StartCall(nullptr);
+    auto call = std::make_shared<StreamCall>();
+    grpc::ClientContext& context = call->context;
+    EMBAG_RETURN_IF_ERROR(transport_.Prepare(options_, *call));
+    context.set_initial_metadata_corked(true);  // They go with the first write.
+    call->stream =
+        grpc::GenericStub(call->channel)
+            .PrepareCall(&context, "/embag.v1.EmbeddingService/LookupStream", loop_.queue());
+    call->stream->StartCall(nullptr);
+    call->on_stop.emplace(options_.stop, [&context] { context.TryCancel(); });
+    call_ = std::move(call);
     return absl::OkStatus();
   }
 
   void Read() {
-    reading_ = true;
-    stream_->Read(&reply_, &reading_);
+    call_->stage = Stage::kReading;
+    call_->stream->Read(&call_->reply, Loop::Watch([call = call_](bool succeeded) {
+      call->stage = succeeded ? Stage::kReplied : Stage::kClosed;
+    }));
+  }
+
+  void Finish() {
+    call_->stage = Stage::kFinishing;
+    call_->stream->Finish(&call_->status,
+                          Loop::Watch([call = call_](bool) { call->stage = Stage::kFinished; }));
   }
 
   // A stream that ended while nothing was asked of it should not cost the next lookup.
   void NoticeAnIdleEnd() {
     constexpr absl::Duration kIdle = absl::Milliseconds(1);  // A busy stream saves the system call.
     if (!unanswered_.empty() || absl::Now() - last_reply_ < kIdle) return;
-    while (stream_ && Advance(absl::UnixEpoch())) continue;
+    while (call_ && Advance(absl::UnixEpoch())) continue;
   }
 
   void AdvanceOrGiveUp(absl::Time deadline) {
-    if (!Advance(deadline)) Abandon(absl::DeadlineExceededError("Deadline Exceeded"));
+    if (Advance(deadline)) return;
+    if (call_->writing) call_->connection->NoteStuck(*call_->channel);
+    Abandon(absl::DeadlineExceededError("Deadline Exceeded"));
   }
 
-  // Waits for an operation to end, and clears the flag that is its tag. Null at the deadline.
-  const bool* Await(absl::Time deadline, bool& succeeded) {
-    void* tag = nullptr;
-    const auto event = queue_.AsyncNext(&tag, &succeeded, absl::ToChronoTime(deadline));
-    if (event != grpc::CompletionQueue::GOT_EVENT) return nullptr;
-    bool* const under_way = static_cast<bool*>(tag);
-    *under_way = false;
-    return under_way;
-  }
-
-  // Takes one step, or returns false at the deadline. If a write fails, so does the read.
+  // Takes one step, or returns false at the deadline.
   bool Advance(absl::Time deadline) {
-    bool succeeded = false;
-    const bool* const ended = Await(deadline, succeeded);
-    if (ended != &reading_) return ended != nullptr;
-    if (succeeded) {
+    if (!loop_.RunOne(deadline)) return false;
+    if (call_->stage == Stage::kReplied) {
       TakeReply();
-    } else {
-      const absl::Status status = Finish();
-      FailUnanswered(status.ok() ? absl::UnavailableError("the server closed the stream") : status);
+    } else if (call_->stage == Stage::kClosed) {
+      Finish();
+    } else if (call_->stage == Stage::kFinished) {
+      const absl::Status status = transport_.Conclude(*call_);
+      Abandon(status.ok() ? absl::UnavailableError("the server closed the stream") : status);
     }
     return true;
   }
@@ -107,7 +131,7 @@ class LookupStream::Pipeline {
   void TakeReply() {
     if (unanswered_.empty()) return Abandon(absl::InternalError("the server replied unasked"));
     v1::LookupResponse reply;
-    if (const absl::Status status = internal::Parse(reply_, reply); !status.ok()) {
+    if (const absl::Status status = internal::Parse(call_->reply, reply); !status.ok()) {
       return Abandon(status);
     }
     results_.push_back(internal::Decode(unanswered_.front(), reply));
@@ -118,24 +142,7 @@ class LookupStream::Pipeline {
 
   void Abandon(const absl::Status& cause) {
     call_->context.TryCancel();
-    Finish().IgnoreError();
-    FailUnanswered(cause);
-  }
-
-  // For a stream that has ended or been cancelled, so the wait is short.
-  absl::Status Finish() {
-    bool finishing = true;
-    stream_->Finish(&call_->status, &finishing);
-    bool succeeded = false;
-    while (finishing || reading_ || writing_) Await(absl::InfiniteFuture(), succeeded);
-    absl::Status status = transport_.Conclude(*call_);
-    stream_.reset();
     call_.reset();
-    reply_.Clear();
-    return status;
-  }
-
-  void FailUnanswered(const absl::Status& cause) {
     if (unanswered_.empty()) return;
     results_.emplace_back(cause);
     const absl::Status aborted = absl::AbortedError(
@@ -146,13 +153,8 @@ class LookupStream::Pipeline {
 
   internal::Transport& transport_;
   const CallOptions options_;
-  grpc::CompletionQueue queue_;
-
-  std::optional<internal::Call> call_;
-  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;  // Lives in the call's arena.
-  grpc::ByteBuffer reply_;
-  bool reading_ = false;
-  bool writing_ = false;
+  Loop loop_{/*threads=*/0};
+  std::shared_ptr<StreamCall> call_;  // Null between streams.
   absl::Time last_reply_;
 
   // Oldest first, and all of `results_` are older than any of `unanswered_`.

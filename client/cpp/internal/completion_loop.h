@@ -1,44 +1,56 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "grpcpp/completion_queue.h"
 
 namespace embag::client::internal {
 
 // A completion queue and the threads that drain it. Unlike gRPC's callback API, it gives each
 // client threads of its own, so one client's slow callback never delays another's.
+//
+// While a server leaves its socket full, gRPC completes no operation that sends, whatever its
+// deadline. So nothing here waits for such an operation: it is only watched.
 class CompletionLoop {
  public:
-  // With no threads, handlers run in AwaitIdle, and the loop is for one thread at a time.
+  // With no threads, handlers run in AwaitIdle and RunOne, for one thread at a time.
   explicit CompletionLoop(int threads) : thread_count_(threads) {}
 
-  // The loop must be idle.
+  // The loop must be idle. Handlers that still watch never run, and are freed some time after their
+  // operations have completed.
   ~CompletionLoop();
 
-  grpc::CompletionQueue* queue() { return &queue_; }
+  grpc::CompletionQueue* queue() { return queue_.get(); }
 
   // Starts the threads, unless they run already. Thread-safe.
   void Start();
 
-  // Returns a tag, which the caller must give to one operation on `queue()`. When that completes,
-  // one of the threads runs `handler`. Thread-safe.
+  // Each returns a tag, which the caller must give to one operation on `queue()`. When that
+  // completes, `handler` runs. It must own what the operation uses. Thread-safe.
   void* Expect(std::function<void()> handler);
+  static void* Watch(std::function<void(bool succeeded)> handler);
+
+  // Expects `work` to run as soon as may be. Thread-safe.
+  void Post(std::function<void()> work);
 
   // Waits for every expected completion, including those that handlers go on to expect.
   void AwaitIdle();
 
- private:
-  // Runs the next handler, or returns false once the queue is shut down.
-  bool RunOne();
+  // Runs the next handler on this thread, or returns false at the deadline.
+  bool RunOne(absl::Time deadline = absl::InfiniteFuture());
 
+ private:
   const int thread_count_;
-  grpc::CompletionQueue queue_;
+  std::unique_ptr<grpc::CompletionQueue> queue_ = std::make_unique<grpc::CompletionQueue>();
+  std::atomic<bool> stopping_ = false;
 
   std::mutex mutex_;  // Guards the members below.
   std::condition_variable idle_;

@@ -57,6 +57,12 @@ void Connection::NoteFailure() {
   spare_->GetState(/*try_to_connect=*/true);
 }
 
+void Connection::NoteStuck(const grpc::Channel& channel) {
+  const std::lock_guard lock(mutex_);
+  // A write also waits while its channel connects, which starting again would not hasten.
+  if (&channel == channel_.get() && IsIn(GRPC_CHANNEL_READY, *channel_)) channel_ = Open();
+}
+
 std::shared_ptr<grpc::Channel> Connection::Open() const {
   return grpc::CreateCustomChannel(address_, credentials_, arguments_);
 }

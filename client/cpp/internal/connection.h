@@ -28,6 +28,10 @@ class Connection {
   // Hears that a call has failed, perhaps for want of a server.
   void NoteFailure();
 
+  // Hears that a write on `channel` does not move. Later calls get a fresh channel, lest they pile
+  // up behind it.
+  void NoteStuck(const grpc::Channel& channel);
+
  private:
   std::shared_ptr<grpc::Channel> Open() const;
 

@@ -1,7 +1,6 @@
 #include "embag/client/internal/transport.h"
 
 #include <algorithm>
-#include <chrono>
 #include <climits>
 #include <utility>
 
@@ -41,6 +40,12 @@ absl::Status Parse(grpc::ByteBuffer& bytes, Message& message) {
 struct Transport::UnaryCall : Call {
   std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;  // Lives in the call's arena.
   grpc::ByteBuffer reply;
+  std::atomic<bool> finished = false;  // Until then `status` and `reply` are gRPC's.
+  std::atomic<bool> stopped = false;
+  // Ends the call for its caller. Finishing or stopping sets it off early; see CompletionLoop for
+  // why it cannot be left to gRPC's deadline.
+  grpc::Alarm bell;
+  StopCallback on_stop;
 };
 
 Transport::Transport(const std::string& address, const ClientOptions& options)
@@ -58,34 +63,22 @@ Transport::Transport(const std::string& address, const ClientOptions& options)
 
 absl::Status Transport::Run(const std::string& method, const Message& request, Message& reply,
                             const CallOptions& options) {
-  grpc::CompletionQueue queue;
-  UnaryCall call;
-  EMBAG_RETURN_IF_ERROR(Begin(method, request, options, queue, call));
-  void* tag = &call;
-  bool ok = false;
-  call.reader->Finish(&call.reply, &call.status, tag);
-  queue.Next(&tag, &ok);
-  return End(call, reply);
+  CompletionLoop loop(/*threads=*/0);
+  absl::Status status;
+  Done done = [&](absl::Status outcome) { status = std::move(outcome); };
+  EMBAG_RETURN_IF_ERROR(StartOn(loop, method, request, reply, done, options));
+  loop.AwaitIdle();
+  return status;
 }
 
 void Transport::Start(const std::string& method, const Message& request, Message& reply, Done done,
                       const CallOptions& options) {
-  CompletionLoop& loop = LoopFor(options);
-  const auto call = std::make_shared<UnaryCall>();
-  if (absl::Status status = Begin(method, request, options, *loop.queue(), *call); !status.ok()) {
-    return Fail(std::move(status), std::move(done), options);
-  }
-  call->reader->Finish(
-      &call->reply, &call->status,
-      loop.Expect([this, call, &reply, done = std::move(done)] { done(End(*call, reply)); }));
+  absl::Status status = StartOn(LoopFor(options), method, request, reply, done, options);
+  if (!status.ok()) Fail(std::move(status), std::move(done), options);
 }
 
 void Transport::Fail(absl::Status status, Done done, const CallOptions& options) {
-  CompletionLoop& loop = LoopFor(options);
-  const auto alarm = std::make_shared<grpc::Alarm>();
-  alarm->Set(
-      loop.queue(), std::chrono::system_clock::now(),
-      loop.Expect([alarm, status = std::move(status), done = std::move(done)] { done(status); }));
+  LoopFor(options).Post([status = std::move(status), done = std::move(done)] { done(status); });
 }
 
 absl::Time Transport::Deadline(std::optional<absl::Duration> timeout) const {
@@ -100,9 +93,6 @@ absl::Status Transport::Prepare(const CallOptions& options, Call& call) {
   const std::string& token = options.token ? *options.token : token_;
   if (!token.empty()) call.context.AddMetadata("authorization", "Bearer " + token);
   call.context.set_wait_for_ready(options.wait_for_ready);
-  if (options.stop.stop_possible()) {
-    call.on_stop.emplace(options.stop, [&call] { call.context.TryCancel(); });
-  }
   const size_t turn = calls_.fetch_add(1, std::memory_order_relaxed);
   call.connection = &connections_[turn % connections_.size()];
   call.channel = call.connection->Channel();
@@ -118,19 +108,41 @@ absl::Status Transport::Conclude(const Call& call) {
   return {code, call.status.error_message()};
 }
 
-absl::Status Transport::Begin(const std::string& method, const Message& request,
-                              const CallOptions& options, grpc::CompletionQueue& queue,
-                              UnaryCall& call) {
-  call.context.set_deadline(absl::ToChronoTime(Deadline(options.timeout)));
-  EMBAG_RETURN_IF_ERROR(Prepare(options, call));
+// Takes `done` only if it succeeds.
+absl::Status Transport::StartOn(CompletionLoop& loop, const std::string& method,
+                                const Message& request, Message& reply, Done& done,
+                                const CallOptions& options) {
+  // Long enough that gRPC's own deadline comes first, unless the connection is stuck.
+  constexpr absl::Duration kGrace = absl::Milliseconds(50);
+  const absl::Time deadline = Deadline(options.timeout);
+  const auto call = std::make_shared<UnaryCall>();
+  call->context.set_deadline(absl::ToChronoTime(deadline));
+  EMBAG_RETURN_IF_ERROR(Prepare(options, *call));
   EMBAG_ASSIGN_OR_RETURN(const grpc::ByteBuffer bytes, Serialize(request));
-  call.reader =
-      grpc::GenericStub(call.channel).PrepareUnaryCall(&call.context, method, bytes, &queue);
-  call.reader->StartCall();
+  call->reader = grpc::GenericStub(call->channel)
+                     .PrepareUnaryCall(&call->context, method, bytes, loop.queue());
+  call->reader->StartCall();
+  call->bell.Set(
+      loop.queue(), absl::ToChronoTime(deadline + kGrace),
+      loop.Expect([this, call, &reply, done = std::move(done)] { done(End(*call, reply)); }));
+  call->reader->Finish(&call->reply, &call->status, CompletionLoop::Watch([call](bool) {
+    call->finished = true;
+    call->bell.Cancel();
+  }));
+  call->on_stop.emplace(options.stop, [&stopping = *call] {
+    stopping.stopped = true;
+    stopping.context.TryCancel();
+    stopping.bell.Cancel();
+  });
   return absl::OkStatus();
 }
 
 absl::Status Transport::End(UnaryCall& call, Message& reply) {
+  if (!call.finished) {
+    if (call.stopped) return absl::CancelledError("CANCELLED");
+    call.connection->NoteStuck(*call.channel);
+    return absl::DeadlineExceededError("Deadline Exceeded");
+  }
   EMBAG_RETURN_IF_ERROR(Conclude(call));
   return Parse(call.reply, reply);
 }

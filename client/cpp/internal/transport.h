@@ -30,12 +30,13 @@ absl::StatusOr<grpc::ByteBuffer> Serialize(const Message& message);
 // Empties `bytes`. INTERNAL if they are no such message.
 absl::Status Parse(grpc::ByteBuffer& bytes, Message& message);
 
+using StopCallback = std::optional<std::stop_callback<std::function<void()>>>;
+
 // What gRPC reads and writes during one call, unary or streaming.
 struct Call {
   Connection* connection = nullptr;
   std::shared_ptr<grpc::Channel> channel;
   grpc::ClientContext context;
-  std::optional<std::stop_callback<std::function<void()>>> on_stop;  // Uses `context`.
   grpc::Status status;
 };
 
@@ -63,7 +64,7 @@ class Transport {
   // Waits for the callbacks of the calls that are in no group.
   void AwaitCallbacks() { completions_.AwaitIdle(); }
 
-  // The steps that a stream shares with a unary call. Prepare sets all but the deadline.
+  // The steps that a stream shares with a unary call. Prepare sets no deadline and no stop.
   absl::Time Deadline(std::optional<absl::Duration> timeout) const;
   absl::Status Prepare(const CallOptions& options, Call& call);
   absl::Status Conclude(const Call& call);
@@ -71,8 +72,8 @@ class Transport {
  private:
   struct UnaryCall;
 
-  absl::Status Begin(const std::string& method, const Message& request, const CallOptions& options,
-                     grpc::CompletionQueue& queue, UnaryCall& call);
+  absl::Status StartOn(CompletionLoop& loop, const std::string& method, const Message& request,
+                       Message& reply, Done& done, const CallOptions& options);
   absl::Status End(UnaryCall& call, Message& reply);
   CompletionLoop& LoopFor(const CallOptions& options);
 
