@@ -16,9 +16,8 @@ embag_library(cli UNITY
     update.cc
   PUBLIC embag::base embag::client absl::random_distributions
   PRIVATE embag::formats nlohmann_json::nlohmann_json)
-# Only these two have hot loops. Optimising the rest, which is mostly JSON, would double the build.
-target_compile_options(embag_cli PRIVATE -Og)
-set_source_files_properties(id_sampler.cc synth.cc PROPERTIES COMPILE_OPTIONS -O2)
+# Its time goes to gRPC and the disk, and -O2 would only lengthen its build.
+target_compile_options(embag_cli PRIVATE -O1)
 
 add_executable(embag main.cc)
 target_link_libraries(embag PRIVATE embag::cli CLI11::CLI11)

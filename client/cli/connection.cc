@@ -5,21 +5,24 @@
 #include <chrono>
 #include <cstdio>
 #include <memory>
+#include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
 #include "server/base/annotate.h"
 #include "server/base/quote.h"
+#include "server/base/tokens.h"
 
 namespace embag::cli {
 namespace {
 
+// The first of them, so that the server's own file serves, also while it holds an old and a new
+// one.
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
-  constexpr size_t kMaxBytes = 4096;  // gRPC allows a call 8 KiB of headers.
+  constexpr size_t kMaxBytes = 1 << 20;
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
   if (!file) return absl::ErrnoToStatus(errno, "cannot open it");
   std::string text(kMaxBytes + 1, '\0');
@@ -28,11 +31,8 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
   if (text.size() > kMaxBytes) {
     return absl::InvalidArgumentError(fmt::format("it is over {} bytes long", kMaxBytes));
   }
-  constexpr char kByteOrderMark[] = "\xEF\xBB\xBF";
-  const std::string token(absl::StripAsciiWhitespace(absl::StripPrefix(text, kByteOrderMark)));
-  if (token.empty()) return absl::InvalidArgumentError("it holds no token");
-  if (std::ranges::all_of(token, absl::ascii_isprint)) return token;
-  return absl::InvalidArgumentError("it must hold one line of printable ASCII");
+  EMBAG_ASSIGN_OR_RETURN(const std::vector<std::string> tokens, ParseTokens(text));
+  return tokens.front();
 }
 
 bool UsesTls(const Connection& connection) {
@@ -84,7 +84,7 @@ absl::Status Connection::Explain(const absl::Status& status) const {
   if (absl::IsUnauthenticated(status) && token.empty()) return with_advice("; give --token-file");
   if (!absl::IsUnavailable(status)) return status;
   // This is all that gRPC says when a server hangs up for want of TLS or of a certificate.
-  const bool hung_up = absl::StrContains(status.message(), "failed to connect") &&
+  const bool hung_up = absl::StrContains(status.message(), "last error") &&
                        (absl::StrContains(status.message(), "Socket closed") ||
                         absl::StrContains(status.message(), "reset by peer"));
   if (!hung_up) return Annotate(Quote(address), status);

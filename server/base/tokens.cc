@@ -19,6 +19,8 @@ namespace {
 
 constexpr size_t kMaxTokenBytes = 4096;  // gRPC takes 8 KiB of metadata in all.
 
+}  // namespace
+
 absl::StatusOr<std::vector<std::string>> ParseTokens(absl::string_view text) {
   absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
   std::vector<std::string> tokens;
@@ -33,8 +35,6 @@ absl::StatusOr<std::vector<std::string>> ParseTokens(absl::string_view text) {
   if (!tokens.empty()) return tokens;
   return absl::InvalidArgumentError("it holds no token; `openssl rand -hex 32` makes one");
 }
-
-}  // namespace
 
 absl::Status Tokens::Follow(const FileWatcher::File& file, FileWatcher& watcher) {
   return watcher.Watch({file}, [this, file](std::span<const std::string> contents) {

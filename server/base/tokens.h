@@ -6,9 +6,14 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "server/base/file_watcher.h"
 
 namespace embag {
+
+// The one or more tokens in a file's text. A byte order mark and blank space are left out.
+absl::StatusOr<std::vector<std::string>> ParseTokens(absl::string_view text);
 
 // The bearer tokens in a file, one on each line. Thread-safe. No message ever holds one.
 class Tokens {

@@ -3,6 +3,7 @@ embag_test(client
     client_test.cc
     id_sampler_test.cc
     load_test.cc
+    lookup_stream_test.cc
     parse_test.cc
     print_test.cc
     request_pool_test.cc

@@ -1,14 +1,13 @@
 #include "embag/client/client.h"
 
 #include <atomic>
-#include <filesystem>
 #include <fstream>
 #include <future>
 #include <set>
+#include <stop_token>
 #include <thread>
 
-#include "absl/time/clock.h"
-#include "tests/client/server_process.h"
+#include "tests/client/client_fixture.h"
 #include "tests/client/tensors.h"
 #include "tests/support/status_matchers.h"
 
@@ -16,24 +15,6 @@ namespace embag::client {
 namespace {
 
 using enum absl::StatusCode;
-using Floats = std::vector<float>;
-using Ids = std::vector<int64_t>;
-
-// Row r of "item" is {r, 10 r}.
-void WriteModel(const std::string& path) {
-  const std::string header = R"({
-    "__metadata__": {"count.pooling": "max", "count.padding_id": "-1", "count.on_missing": "skip"},
-    "item": {"dtype": "F32", "shape": [4, 2], "data_offsets": [0, 32]},
-    "count": {"dtype": "I32", "shape": [2], "data_offsets": [32, 40]}})";
-  std::ofstream(path, std::ios::binary)
-      << BytesOf<uint64_t>({header.size()}) << header << BytesOf<float>({0, 0, 1, 10, 2, 20, 3, 30})
-      << BytesOf<int32_t>({5, -7});
-}
-
-// Each id is a bag.
-LookupRequest RowsRequest(const Ids& ids) {
-  return {.features = {{.table = "item", .ids = ids, .bag_size = 1}}};
-}
 
 // The result that `start` hands to the callback that it is given.
 template <class Result, class Start>
@@ -43,37 +24,6 @@ absl::StatusOr<Result> Await(Start start) {
   start([promise](absl::StatusOr<Result> result) { promise->set_value(std::move(result)); });
   return future.get();
 }
-
-bool BecomesServing(const Client& client) {
-  const absl::Time give_up = absl::Now() + absl::Seconds(30);
-  while (absl::Now() < give_up) {
-    const absl::StatusOr<Health> health = client.CheckHealth("", {.wait_for_ready = true});
-    if (health.ok() && *health == Health::kServing) return true;
-  }
-  return false;
-}
-
-class ClientTest : public testing::Test {
- protected:
-  void SetUp() override {
-    ASSERT_NE(mkdtemp(folder_.data()), nullptr);
-    Start(server_, "shop");
-    client_.emplace(server_->address());
-    ASSERT_TRUE(BecomesServing(*client_));
-  }
-
-  void TearDown() override { std::filesystem::remove_all(folder_); }
-
-  void Start(std::optional<ServerProcess>& server, const std::string& model) {
-    const std::string stem = folder_ + "/" + model;
-    WriteModel(stem + ".safetensors");
-    server.emplace(stem + ".sock", stem + ".safetensors");
-  }
-
-  std::string folder_ = "/tmp/embag-XXXXXX";  // Short, as a socket's path must be.
-  std::optional<ServerProcess> server_;
-  std::optional<Client> client_;
-};
 
 TEST_F(ClientTest, LooksUpSeveralFeatures) {
   const Ids ids = {1, 2, 9, 3};
@@ -180,6 +130,22 @@ TEST_F(ClientTest, GivesUpOnAFrozenServerAtTheTimeoutAndRecovers) {
   EXPECT_THAT(hasty.ListModels({.timeout = absl::InfiniteDuration()}), IsOk());
 }
 
+TEST_F(ClientTest, NothingWaitsOnASocketThatAFrozenServerLeavesFull) {
+  const Ids ids(1'000'000);
+  std::optional<Client> other(server_->address());
+  ASSERT_TRUE(BecomesServing(*other));
+  server_->Freeze();
+  const CallOptions brief{.timeout = absl::Milliseconds(200)};
+  const auto result = Await<LookupResult>([&](auto done) {
+    other->LookupAsync(RowsRequest(ids), done, brief);
+    EXPECT_THAT(client_->Lookup(RowsRequest(ids), brief), FailsWith(kDeadlineExceeded, ""));
+  });
+  EXPECT_THAT(result, FailsWith(kDeadlineExceeded, ""));
+  other.reset();
+  server_->Thaw();
+  EXPECT_THAT(client_->ListModels(), IsOk());
+}
+
 TEST_F(ClientTest, IsUnavailableWithoutAServerAndReconnectsWhenItReturns) {
   server_.reset();
   EXPECT_THAT(client_->ListModels(), FailsWith(kUnavailable, ""));
@@ -241,6 +207,62 @@ TEST_F(ClientTest, ARequestThatCannotBeSentFailsOnACallbackThreadToo) {
   });
   EXPECT_THAT(result, FailsWith(kInvalidArgument, "model name is not UTF-8"));
   EXPECT_NE(thread, std::this_thread::get_id());
+}
+
+TEST_F(ClientTest, AGroupRunsItsCallbacksOnTheThreadThatWaits) {
+  const Client other(server_->address());
+  std::multiset<absl::StatusCode> codes;
+  const auto note = [&, waiter = std::this_thread::get_id()](const auto& result) {
+    EXPECT_EQ(std::this_thread::get_id(), waiter);
+    codes.insert(result.status().code());
+  };
+  CallGroup group;
+  client_->LookupAsync(RowsRequest({9}), note, {.group = &group});
+  client_->LookupAsync({.model = "\xff"}, note, {.group = &group});
+  other.ListModelsAsync([&](const auto&) { other.ListModelsAsync(note, {.group = &group}); },
+                        {.group = &group});
+  EXPECT_TRUE(codes.empty());
+  group.Wait();
+  EXPECT_EQ(codes, (std::multiset{kOk, kInvalidArgument, kOutOfRange}));
+}
+
+TEST_F(ClientTest, AStopTokenCancelsCallsBeforeOrAfterTheyStart) {
+  server_->Freeze();
+  std::stop_source source;
+  const CallOptions options{.timeout = absl::InfiniteDuration(), .stop = source.get_token()};
+  const auto result = Await<LookupResult>([&](auto done) {
+    client_->LookupAsync(RowsRequest({1}), done, options);
+    source.request_stop();
+  });
+  EXPECT_THAT(result, FailsWith(kCancelled, ""));
+  EXPECT_THAT(client_->ListModels(options), FailsWith(kCancelled, ""));
+}
+
+TEST_F(ClientTest, ATokenThatNoHeaderCanHoldFailsTheCallAndIsNotShown) {
+  const Client client(server_->address(), {.token = "secret\n"});
+  EXPECT_EQ(client.status().message(), "the token must be printable ASCII, but its byte 6 is not");
+  EXPECT_EQ(client.ListModels().status(), client.status());
+  EXPECT_EQ(client.OpenLookupStream().Lookup({}).status(), client.status());
+  EXPECT_THAT(client_->ListModels({.token = "\xff"}), FailsWith(kInvalidArgument, "byte 0"));
+}
+
+TEST_F(ClientTest, ACallsTokenReplacesTheClients) {
+  std::ofstream(folder_ + "/token") << "right";
+  Start(server_, "shop", {"--reader-token-file=" + folder_ + "/token"});
+  const Client client(server_->address(), {.token = "right"});
+  ASSERT_TRUE(BecomesServing(client));
+  EXPECT_THAT(client.ListModels(), IsOk());
+  EXPECT_THAT(client.ListModels({.token = "wrong"}), FailsWith(kUnauthenticated, ""));
+  EXPECT_THAT(client.ListModels({.token = ""}), FailsWith(kUnauthenticated, ""));
+  EXPECT_THAT(client.OpenLookupStream().Lookup(RowsRequest({1})), IsOk());
+  EXPECT_THAT(client.OpenLookupStream({.token = "wrong"}).Lookup(RowsRequest({1})),
+              FailsWith(kUnauthenticated, ""));
+}
+
+TEST_F(ClientTest, AnUpdateGetsTheRefusalOfAServerThatTakesNone) {
+  const auto result =
+      Await<UpdateRowsResult>([&](auto done) { client_->UpdateRowsAsync({}, done); });
+  EXPECT_THAT(result.status().ToString(), testing::ContainsRegex("--admin-token-file|--state-dir"));
 }
 
 }  // namespace

@@ -7,21 +7,24 @@
 #include <csignal>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 namespace embag::client {
 
 // The real server, on a unix socket. It is started, but not yet serving.
 class ServerProcess {
  public:
-  ServerProcess(const std::string& socket_path, const std::string& model)
+  ServerProcess(const std::string& socket_path, std::vector<std::string> arguments)
       : address_("unix:" + socket_path) {
-    const std::string listen = "--listen=" + address_;
+    arguments.insert(arguments.begin(), {EMBAG_SERVER, "--listen=" + address_,
+                                         "--metrics-listen=none", "--device=cpu"});
+    std::vector<char*> argv(arguments.size() + 1);
+    for (size_t i = 0; i < arguments.size(); ++i) argv[i] = arguments[i].data();
     pid_ = fork();
     if (pid_ < 0) std::abort();
     if (pid_ > 0) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    execl(EMBAG_SERVER, EMBAG_SERVER, listen.c_str(), "--metrics-listen=none", "--device=cpu",
-          model.c_str(), nullptr);
+    execv(EMBAG_SERVER, argv.data());
     _exit(1);
   }
 

@@ -3,6 +3,7 @@ import contextlib
 import numpy as np
 import pytest
 
+from tests.support.command import Command
 from tests.support.server import ON_GPU, Server, write_model
 
 
@@ -27,6 +28,11 @@ def serve_tables(serve, tmp_path):
         return serve(*flags, write_model(tmp_path / "model.safetensors", tables, metadata))
 
     return start
+
+
+@pytest.fixture
+def embag(tmp_path_factory):
+    return Command(f"unix:{tmp_path_factory.mktemp('cli')}/s")
 
 
 @pytest.fixture

@@ -1,11 +1,9 @@
 """The embag command."""
 
-import json
 import os
 import re
 import resource
 import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -15,65 +13,16 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file
 
-from tests.support.server import COMMAND, PATIENCE_SECONDS, SERVICE, wait_for
+from tests.support.command import BRIEFLY, array_of, failure_of, output_of
+from tests.support.server import PATIENCE_SECONDS, SERVICE, wait_for
 from tests.support.wire import pb
 
 TABLE = np.random.default_rng(0).standard_normal((6, 3)).astype(np.float32)
 CUBE = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
-BRIEFLY = ("--duration=0.2", "--warm-up=0")
-
-
-class Command:
-    """Runs embag with EMBAG_ADDRESS set. By default nothing listens there."""
-
-    def __init__(self, address):
-        self.address = address
-
-    def start(self, *arguments, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        env = os.environ | {"EMBAG_ADDRESS": self.address}
-        return subprocess.Popen([COMMAND, *arguments], env=env, **options)
-
-    def __call__(self, *arguments):
-        return output_of(self.start(*arguments))
-
-    def json(self, *arguments):
-        return json.loads(self(*arguments, "--json"), parse_constant=pytest.fail)
-
-    def array(self, *arguments):
-        return array_of(self.json(*arguments)["output"])
-
-    def error(self, *arguments, status=1, **options):
-        return failure_of(self.start(*arguments, **options), status)[1]
-
-
-def output_of(process):
-    out, err = process.communicate(timeout=PATIENCE_SECONDS)
-    assert (process.returncode, err) == (0, "")
-    return out
-
-
-def failure_of(process, status=1):
-    """Returns what it printed, and its one line of error."""
-    out, err = process.communicate(timeout=PATIENCE_SECONDS)
-    assert process.returncode == status, err
-    assert re.fullmatch(r"embag: .+\n", err)
-    return out, err
-
-
-def array_of(tensor):
-    array = np.array(tensor["values"], tensor["dtype"])
-    assert list(array.shape) == tensor["shape"]
-    return array
 
 
 def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
-
-
-@pytest.fixture
-def embag(tmp_path_factory):
-    return Command(f"unix:{tmp_path_factory.mktemp('cli')}/s")
 
 
 @pytest.fixture
@@ -118,6 +67,10 @@ def test_help_and_version_need_no_server(embag):
         ("gather item 1 --axis 4294967296", "--axis"),
         ("gather item 1 --scalar --shape 1", "excludes"),
         ("reduce item sum,median", '"median"'),
+        ("update item 1,2", '"1,2" is not a row'),
+        ("update item 1=2,3 4=5", "a row of 2 values"),
+        ("update item cat=1", '"cat" is not an integer'),
+        ("update item --rows-file x.npy", "--ids-file"),
         ("models --timeout 0", "--timeout"),
         ("health --wait inf", "--wait"),
         ("bench --rate nan", "--rate"),
@@ -322,13 +275,18 @@ def test_bench_counts_what_the_server_counts(embag, serve, tmp_path):
     assert server.metric("embag_table_ids_total", table="table_20") == calls * 3 * 100
     assert report["calls_per_second"] == pytest.approx(report["succeeded"] / report["seconds"])
     latency = report["latency_ms"]
+    assert report["versions"] == {"1": report["succeeded"]}
+    assert report["cpu_seconds"] > 0
     assert 0 < latency["p50"] <= latency["p99"] <= latency["p99.9"] <= latency["max"]
 
 
-def test_bench_at_a_fixed_rate_makes_exactly_the_calls_that_are_due(embag, server):
-    flags = "--rate=100", "--table=item", "--bag-size=2", "--batch=5", "--zipf=1.1"
+@pytest.mark.parametrize("way", [(), ("--stream", "--concurrency=2")], ids=["unary", "streamed"])
+def test_bench_at_a_fixed_rate_makes_exactly_the_calls_that_are_due(embag, server, way):
+    flags = "--rate=100", "--table=item", "--bag-size=2", "--batch=5", "--zipf=1.1", *way
     report = embag.json("bench", *flags, "--duration=0.2", "--warm-up=0.1")
     assert (report["succeeded"], report["ids_per_call"]) == (20, 10)
+    method = "LookupStream" if way else "Lookup"
+    assert server.metric("embag_requests_total", method=method, code="OK") > 30
 
 
 def test_bench_stops_at_once_if_its_requests_are_refused(embag, serve, model_file):
