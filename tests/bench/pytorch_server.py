@@ -95,7 +95,7 @@ async def serve(tables, models, pool):
         "LookupStream": grpc.stream_stream_rpc_method_handler(lookup_stream),
         "ListModels": grpc.unary_unary_rpc_method_handler(list_models),
     }
-    # A unary call costs the same as on grpcio's threaded server, and a stream needs no thread.
+    # A unary call costs about as much as on grpcio's threaded server, and a stream needs no thread.
     server = grpc.aio.server(options=[("grpc.enable_channelz", 0)])
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
     port = server.add_insecure_port("127.0.0.1:0")
