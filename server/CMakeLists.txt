@@ -6,13 +6,14 @@ add_subdirectory(store)
 add_subdirectory(versions)
 add_subdirectory(engine)
 add_subdirectory(telemetry)
+add_subdirectory(router)
 add_subdirectory(rpc)
 
 # All of the server but OpenDevice.
 add_library(embag_main OBJECT flags.cc main.cc process.cc)
 target_compile_definitions(embag_main PRIVATE EMBAG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embag_main
-  PUBLIC absl::synchronization CLI11::CLI11 embag::base embag::gpu embag::rpc embag::versions
+  PUBLIC absl::synchronization CLI11::CLI11 embag::base embag::gpu embag::router embag::rpc embag::versions
          protobuf::libprotobuf spdlog::spdlog)
 set_target_properties(embag_main PROPERTIES UNITY_BUILD ON)
 target_compile_options(embag_main PRIVATE -Og)

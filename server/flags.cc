@@ -14,8 +14,7 @@
 namespace embag {
 namespace {
 
-// A protobuf message holds under 2 GiB, its framing included.
-constexpr int64_t kMaxMessageBytes = int64_t{2000} << 20;
+constexpr int kMaxShards = 4096;
 
 // Makes a flag also read EMBAG_<FLAG>.
 CLI::Option* FromEnvironment(CLI::Option* flag) {
@@ -55,12 +54,13 @@ void AddBytesFlag(CLI::App& app, const std::string& name, int64_t& value, int64_
 
 void AddLimits(CLI::App& app, Flags& flags) {
   Limits& limits = flags.limits;
-  AddBytesFlag(app, "max-request-bytes", limits.max_request_bytes, kMaxMessageBytes, "A request");
-  AddBytesFlag(app, "max-reply-bytes", limits.max_reply_bytes, kMaxMessageBytes,
+  AddBytesFlag(app, "max-request-bytes", limits.max_request_bytes, Limits::kMaxMessageBytes,
+               "A request");
+  AddBytesFlag(app, "max-reply-bytes", limits.max_reply_bytes, Limits::kMaxMessageBytes,
                "The tensors of a reply");
   AddBytesFlag(app, "max-read-bytes", limits.max_read_bytes, int64_t{1} << 50,
                "The rows that one call reads");
-  AddBytesFlag(app, "max-header-bytes", flags.keep.load.header.max_bytes, kMaxMessageBytes,
+  AddBytesFlag(app, "max-header-bytes", flags.keep.load.header.max_bytes, Limits::kMaxMessageBytes,
                "The header of a model file");
   const std::string group = app.get_option("--max-read-bytes")->get_group();
   AddFlag(app, "max-features", limits.max_features,
@@ -148,7 +148,6 @@ CLI::Option* AddSecondsFlag(CLI::App& app, const std::string& name,
 }
 
 std::optional<Shard> ParseShard(const std::string& text) {
-  constexpr int kMaxShards = 4096;
   const size_t slash = text.find('/');
   Shard shard;
   if (slash == std::string::npos || !absl::SimpleAtoi(text.substr(0, slash), &shard.index) ||
@@ -182,6 +181,30 @@ void AddModelFlags(CLI::App& app, Flags& flags, std::string& shard) {
   app.option_defaults()->group("Options");
 }
 
+void AddRouterFlags(CLI::App& app, RouterOptions& router) {
+  app.option_defaults()->group("Routing");
+  auto* route = app.add_option("--route", router.addresses,
+                               "Be a router, with no PATH: once for each shard, its gRPC target")
+                    ->envname("EMBAG_ROUTE")
+                    ->delimiter(' ')
+                    ->allow_extra_args(false);
+  for (const char* other : {"PATH", "--shard", "--state-dir", "--fold-into"})
+    route->excludes(other);
+  AddSecondsFlag(app, "route-timeout-seconds", router.timeout, 0.001, 86400,
+                 "How long a call without a deadline waits for the shards");
+  AddFlag(app, "route-waiting-calls", router.waiting_calls,
+          "Calls, beyond --threads, that may wait for shards at once")
+      ->check(Between(1, 4096));
+  client::TlsOptions& tls = router.tls;
+  AddFlag(app, "route-ca-file", tls.ca_file, "Use TLS to the shards, and trust these authorities");
+  auto* cert = AddFlag(app, "route-cert-file", tls.cert_file, "The certificate to show the shards");
+  auto* key = AddFlag(app, "route-key-file", tls.key_file, "Its private key")->needs(cert);
+  cert->needs(key);
+  AddFlag(app, "route-server-name", tls.server_name,
+          "The name in the shards' certificates; default: the host in each target");
+  app.option_defaults()->group("Options");
+}
+
 }  // namespace
 
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
@@ -191,20 +214,23 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   CLI::App app("Serves pooled lookups in embedding tables over gRPC.", "embag-server");
   app.set_version_flag("--version", "embag-server " EMBAG_VERSION);
   app.add_option("PATH", flags.models,
-                 "[NAME=]PATH of each model: a .safetensors or .npy file, or a folder of them")
-      ->required();
+                 "[NAME=]PATH of each model: a .safetensors or .npy file, or a folder of them");
   AddFlag(app, "listen", flags.rpc.listen, "gRPC, at HOST:PORT or unix:PATH");
   AddFlag(app, "metrics-listen", flags.metrics_listen, "Prometheus metrics, at HOST:PORT or none");
   AddFlag(app, "threads", flags.rpc.threads, "Threads that answer calls")->check(Between(1, 4096));
   AddDeviceFlags(app, flags);
   std::string shard;
   AddModelFlags(app, flags, shard);
+  AddRouterFlags(app, flags.router);
   AddAccessFlags(app, flags.rpc);
   AddOverloadFlags(app, flags.rpc.overload);
   AddStoppingFlags(app, flags.rpc);
   AddLimits(app, flags);
   try {
     app.parse(argc, argv);
+    const auto routes = std::ssize(flags.router.addresses);
+    if (flags.models.empty() && routes == 0) throw CLI::RequiredError("PATH");
+    if (routes > kMaxShards) throw CLI::ValidationError("--route", "there are over 4096 shards");
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::Error& error) {
@@ -215,6 +241,11 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   flags.keep.load.shard = ParseShard(shard);
   // A router needs a version that all shards hold, also while they swap at different moments.
   if (flags.keep.load.shard && app.count("--keep-versions") == 0) flags.keep.keep_versions = 2;
+  flags.rpc.is_shard = flags.keep.load.shard.has_value();
+  if (flags.rpc.is_shard) flags.limits = flags.limits.ForShard();
+  flags.router.poll_interval = flags.keep.poll_interval;
+  flags.router.token_file = flags.rpc.reader_token_file;
+  if (!flags.router.addresses.empty()) flags.rpc.waiting_calls = flags.router.waiting_calls;
   flags.gpu.index = GpuIndex(flags.device);
   flags.gpu.placement = flags.device == "auto" ? PlacementPolicy::kFill : PlacementPolicy::kAll;
   return flags;

@@ -7,6 +7,7 @@
 
 #include "server/engine/limits.h"
 #include "server/gpu/gpu.h"
+#include "server/router/router_options.h"
 #include "server/rpc/rpc_server.h"
 #include "server/versions/keep_options.h"
 
@@ -20,6 +21,7 @@ struct Flags {
   GpuOptions gpu;
   Limits limits;
   KeepOptions keep;
+  RouterOptions router;  // Has no addresses unless the server is a router.
   std::string state_dir;
   std::string fold_into;  // If set, the server writes this file instead of serving.
 };

@@ -11,6 +11,7 @@
 #include "server/gpu/gpu.h"
 #include "server/open_device.h"
 #include "server/process.h"
+#include "server/router/router.h"
 #include "server/rpc/rpc_server.h"
 #include "server/store/state_folder.h"
 #include "server/telemetry/metrics.h"
@@ -79,15 +80,16 @@ struct Parts {
   ThreadPool threads;
   Engine engine;
   std::shared_ptr<Metrics> metrics;
+  std::optional<Router> router;  // If set, it answers in place of `engine`.
   std::unique_ptr<prometheus::Exposer> exposer;
   std::unique_ptr<RpcServer> rpc;
 };
 
-absl::Status Listen(const Flags& flags, Parts& parts) {
-  parts.metrics = std::make_shared<Metrics>(parts.catalog, parts.gpu.get());
+// Comes before loading, so that a port in use shows at once and probes get an answer.
+absl::Status Listen(const Flags& flags, const Backend& backend, Parts& parts) {
   RpcOptions options = flags.rpc;
   if (parts.gpu != nullptr) options.waiting_calls = kWaitingCallsPerSlot * flags.gpu.slots;
-  EMBAG_ASSIGN_OR_RETURN(parts.rpc, RpcServer::Start(options, parts.engine, *parts.metrics));
+  EMBAG_ASSIGN_OR_RETURN(parts.rpc, RpcServer::Start(options, backend, *parts.metrics));
   if (flags.metrics_listen == "none") return absl::OkStatus();
   auto exposer = ServeMetrics(flags.metrics_listen, parts.metrics);
   if (!exposer.ok()) {
@@ -97,18 +99,33 @@ absl::Status Listen(const Flags& flags, Parts& parts) {
   return absl::OkStatus();
 }
 
-absl::Status Serve(const Flags& flags, const std::stop_source& stop, Parts& parts) {
+absl::Status StartEngine(const Flags& flags, const std::stop_source& stop, Parts& parts) {
   EMBAG_ASSIGN_OR_RETURN(const auto sources, ParseModelSources(flags.models));
   EMBAG_ASSIGN_OR_RETURN(parts.gpu, OpenGpu(flags, stop));
   EMBAG_ASSIGN_OR_RETURN(KeepOptions keep, PrepareKeeping(flags, stop.get_token(), parts.state));
   keep.load.gpu = parts.gpu.get();
-  // Before loading, so that a port in use shows at once and probes get an answer.
-  EMBAG_RETURN_IF_ERROR(Listen(flags, parts));
+  parts.metrics = std::make_shared<Metrics>(parts.catalog, parts.gpu.get());
+  EMBAG_RETURN_IF_ERROR(Listen(flags, parts.engine, parts));
 
-  const absl::Status loaded = parts.watcher.emplace(keep, parts.catalog).Load(sources);
-  if (stop.stop_requested()) return absl::OkStatus();
-  EMBAG_RETURN_IF_ERROR(loaded);
+  EMBAG_RETURN_IF_ERROR(parts.watcher.emplace(keep, parts.catalog).Load(sources));
   parts.watcher->Watch();
+  return absl::OkStatus();
+}
+
+absl::Status StartRouter(const Flags& flags, const std::stop_token& stop, Parts& parts) {
+  parts.metrics = std::make_shared<Metrics>(parts.catalog, nullptr);
+  parts.router.emplace(flags.router, parts.catalog, flags.limits, Context{&parts.threads},
+                       parts.metrics->registry());
+  EMBAG_RETURN_IF_ERROR(Listen(flags, *parts.router, parts));
+  return parts.router->Start(stop);
+}
+
+absl::Status Serve(const Flags& flags, const std::stop_source& stop, Parts& parts) {
+  const absl::Status started = flags.router.addresses.empty()
+                                   ? StartEngine(flags, stop, parts)
+                                   : StartRouter(flags, stop.get_token(), parts);
+  if (stop.stop_requested()) return absl::OkStatus();
+  EMBAG_RETURN_IF_ERROR(started);
   parts.rpc->SetServing();
   if (parts.exposer != nullptr) {
     spdlog::info("metrics at http://{}/metrics",

@@ -55,6 +55,10 @@ constexpr Method<v1::ListModelsRequest, v1::ListModelsResponse> kListModels{
     "/embag.v1.EmbeddingService/ListModels"};
 constexpr Method<v1::UpdateRowsRequest, v1::UpdateRowsResponse> kUpdateRows{
     "/embag.v1.AdminService/UpdateRows"};
+constexpr Method<v1::ShareRequest, v1::ShareResponse> kAnswerShare{
+    "/embag.v1.ShardService/AnswerShare"};
+constexpr Method<v1::ListModelsRequest, v1::ListModelsResponse> kListShares{
+    "/embag.v1.ShardService/ListShares"};
 constexpr Method<internal::HealthRequest, internal::HealthResponse> kCheckHealth{
     "/grpc.health.v1.Health/Check"};
 
@@ -144,6 +148,16 @@ void Client::CheckHealthAsync(std::string_view service, Callback<Health> done,
 void Client::UpdateRowsAsync(const UpdateRowsRequest& request, Callback<UpdateRowsResult> done,
                              const CallOptions& options) const {
   kUpdateRows.Start(*transport_, request, std::move(done), options);
+}
+
+void Client::AnswerShareAsync(const ShareRequest& request, Callback<ShareResult> done,
+                              const CallOptions& options) const {
+  kAnswerShare.Start(*transport_, request, std::move(done), options);
+}
+
+void Client::ListSharesAsync(Callback<std::vector<ModelInfo>> done,
+                             const CallOptions& options) const {
+  kListShares.Start(*transport_, std::monostate(), std::move(done), options);
 }
 
 }  // namespace embag::client

@@ -46,12 +46,19 @@ absl::Status Tokens::Follow(const FileWatcher::File& file, FileWatcher& watcher)
   });
 }
 
-bool Tokens::Accept(std::string_view authorization) const {
+std::string_view BearerToken(std::string_view authorization) {
   constexpr absl::string_view kScheme = "Bearer ";
-  if (!absl::StartsWithIgnoreCase({authorization.data(), authorization.size()}, kScheme)) {
-    return false;
-  }
-  const std::string_view sent = authorization.substr(kScheme.size());
+  if (!absl::StartsWithIgnoreCase({authorization.data(), authorization.size()}, kScheme)) return {};
+  return authorization.substr(kScheme.size());
+}
+
+std::string Tokens::First() const {
+  const std::shared_lock lock(mutex_);
+  return tokens_.empty() ? "" : tokens_.front();
+}
+
+bool Tokens::Accept(std::string_view authorization) const {
+  const std::string_view sent = BearerToken(authorization);
   const std::shared_lock lock(mutex_);
   return std::ranges::any_of(tokens_, [&](const std::string& token) {
     return sent.size() == token.size() &&

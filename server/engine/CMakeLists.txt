@@ -1,5 +1,5 @@
 embag_library(engine UNITY
-  SOURCES bag_resolver.cc find_rows.cc limits.cc lookup.cc lookup_plan.cc table_kernels.cc tensor_ops.cc
-          updater.cc
+  SOURCES bag_resolver.cc engine.cc find_rows.cc limits.cc lookup.cc lookup_plan.cc
+          table_kernels.cc tensor_ops.cc updater.cc
   PUBLIC embag::kernels embag::store
   PRIVATE embag::base embag::gpu)

@@ -5,19 +5,6 @@
 namespace embag {
 namespace {
 
-void FillOffsets(const FeaturePlan& feature, std::span<int64_t> offsets) {
-  const FeatureCall& call = *feature.call;
-  offsets[0] = 0;
-  if (feature.pooling != Pooling::kNone && !call.lengths.empty()) {
-    for (int64_t bag = 0; bag < feature.bags; ++bag) {
-      offsets[bag + 1] = offsets[bag] + call.lengths[bag];
-    }
-  } else {
-    const int64_t bag_size = feature.pooling == Pooling::kNone ? 1 : call.bag_size;
-    for (int64_t bag = 1; bag <= feature.bags; ++bag) offsets[bag] = bag * bag_size;
-  }
-}
-
 // Applies `padding_id` and `on_missing`, closing the gaps in `rows` and `offsets`. The weights of
 // the ids that stay go to `weights`.
 absl::StatusOr<ResolvedFeature> LeaveOut(const FeaturePlan& feature, std::span<const int64_t> ids,
@@ -31,11 +18,7 @@ absl::StatusOr<ResolvedFeature> LeaveOut(const FeaturePlan& feature, std::span<c
       if (ids[i] == feature.padding_id) continue;
       RowAddress row = rows[i];
       if (row == &kNoRow) {
-        if (feature.on_missing == OnMissing::kError) {
-          return absl::OutOfRangeError(
-              DescribeMissing(*feature.table, feature.call->rows, i) +
-              "; set on_missing to skip such ids, or padding_id if this is padding");
-        }
+        if (feature.on_missing == OnMissing::kError) return RefuseMissingId(feature, i);
         ++missing;
         if (feature.on_missing == OnMissing::kSkip) continue;
         row = nullptr;
@@ -50,6 +33,25 @@ absl::StatusOr<ResolvedFeature> LeaveOut(const FeaturePlan& feature, std::span<c
 }
 
 }  // namespace
+
+void FillOffsets(const FeaturePlan& feature, std::span<int64_t> offsets) {
+  const FeatureCall& call = *feature.call;
+  offsets[0] = 0;
+  if (feature.pooling != Pooling::kNone && !call.lengths.empty()) {
+    for (int64_t bag = 0; bag < feature.bags; ++bag) {
+      offsets[bag + 1] = offsets[bag] + call.lengths[bag];
+    }
+  } else {
+    const int64_t bag_size = feature.pooling == Pooling::kNone ? 1 : call.bag_size;
+    for (int64_t bag = 1; bag <= feature.bags; ++bag) offsets[bag] = bag * bag_size;
+  }
+}
+
+absl::Status RefuseMissingId(const FeaturePlan& feature, int64_t position) {
+  return absl::OutOfRangeError(
+      DescribeMissing(*feature.table, feature.call->rows, position) +
+      "; set on_missing to skip such ids, or padding_id if this is padding");
+}
 
 BagResolver::BagResolver(std::span<const FeaturePlan> features) {
   int64_t keys = 0;

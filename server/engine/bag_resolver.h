@@ -13,6 +13,12 @@
 
 namespace embag {
 
+// Where each of the feature's bags starts among its ids, and where the last ends.
+void FillOffsets(const FeaturePlan& feature, std::span<int64_t> offsets);
+
+// OUT_OF_RANGE, for the id at `position`.
+absl::Status RefuseMissingId(const FeaturePlan& feature, int64_t position);
+
 struct ResolvedFeature {
   Bags bags;  // Without padding and skipped ids.
   uint32_t missing = 0;

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <stop_token>
@@ -15,6 +16,7 @@
 #include "embag/kernels/pooling.h"
 #include "embag/kernels/reduction.h"
 #include "embag/kernels/views.h"
+#include "server/store/shard.h"
 
 namespace embag {
 
@@ -25,6 +27,8 @@ struct Caller {
   Clock::time_point deadline = Clock::time_point::max();
   std::string_view authorization;  // The value of that metadata, as sent. Never log it.
   std::stop_token gone;            // Stopped once the caller has cancelled or disconnected.
+  // Counts memory besides the request and the reply against the server's budget, or refuses it.
+  std::function<absl::Status(int64_t)> reserve_bytes = [](int64_t) { return absl::OkStatus(); };
 
   // DEADLINE_EXCEEDED or CANCELLED once the answer is no longer wanted, and ever after.
   absl::Status Check() const {
@@ -35,9 +39,16 @@ struct Caller {
   }
 };
 
+// What a router takes a shard to hold.
+struct ExpectedShare {
+  Shard shard;
+  std::string_view fingerprint;
+};
+
 struct ModelName {
   std::string_view name;
   uint64_t version = 0;
+  std::optional<ExpectedShare> share;  // Set in a router's call to a shard.
 };
 
 // The rows that a caller names.
@@ -110,7 +121,8 @@ using AllocateOutputs = absl::FunctionRef<absl::Status(std::span<MutableTensorVi
 struct Answer {
   uint64_t version = 0;
   uint64_t revision = 0;
-  std::vector<uint32_t> missing;  // For each feature of a lookup.
+  std::vector<uint32_t> missing;            // For each feature of a lookup.
+  std::vector<uint32_t> missing_positions;  // Among all ids of a router's call.
 };
 
 }  // namespace embag

@@ -1,51 +1,34 @@
 #pragma once
 
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "embag/kernels/context.h"
-#include "server/engine/calls.h"
-#include "server/engine/limits.h"
-#include "server/store/catalog.h"
+#include "server/engine/backend.h"
 
 namespace embag {
 
-// Checks calls and answers them, on the calling thread. Thread-safe. A call reads one version of
-// one model from start to end. After an error the outputs, if allocated, hold nothing of use.
-// Once `caller` no longer wants the answer, a call stops within milliseconds and says why.
-class Engine {
+// Answers calls from the rows that this server holds. If those are a shard's share, it answers only
+// a router's calls, as shard_service.proto describes them.
+class Engine final : public Backend {
  public:
-  // `catalog` and the threads of `context` must outlive the engine.
-  Engine(const Catalog& catalog, const Limits& limits, const Context& context)
-      : catalog_(catalog), limits_(limits), context_(context) {}
+  using Backend::Backend;
 
-  const Catalog& catalog() const { return catalog_; }
-  const Limits& limits() const { return limits_; }
-
-  // Outputs: one for each feature, or one in all under `concat`.
   absl::StatusOr<Answer> Run(const LookupCall& call, const Caller& caller,
-                             AllocateOutputs allocate) const;
-  // One output.
+                             AllocateOutputs allocate) const override;
   absl::StatusOr<Answer> Run(const GatherCall& call, const Caller& caller,
-                             AllocateOutputs allocate) const;
+                             AllocateOutputs allocate) const override;
   absl::StatusOr<Answer> Run(const GatherNDCall& call, const Caller& caller,
-                             AllocateOutputs allocate) const;
+                             AllocateOutputs allocate) const override;
   absl::StatusOr<Answer> Run(const SampleKeysCall& call, const Caller& caller,
-                             AllocateOutputs allocate) const;
-  // Outputs: one for each reduction.
+                             AllocateOutputs allocate) const override;
   absl::StatusOr<Answer> Run(const ReduceRowsCall& call, const Caller& caller,
-                             AllocateOutputs allocate) const;
+                             AllocateOutputs allocate) const override;
 
  private:
-  // Runs `kernels` in a context that tells them when `caller` has given up.
-  absl::Status RunFor(const Caller& caller,
-                      absl::FunctionRef<absl::Status(const Context&)> kernels) const {
-    const auto is_abandoned = [&] { return !caller.Check().ok(); };
-    const absl::Status status = kernels({context_.threads, is_abandoned});
-    return status.ok() ? caller.Check() : status;
-  }
-
-  const Catalog& catalog_;
-  const Limits limits_;
-  const Context context_;
+  absl::StatusOr<ModelReader> FindModel(const ModelName& name) const;
+  absl::StatusOr<Answer> RunOnTable(const ModelName& name, std::string_view table,
+                                    absl::FunctionRef<absl::Status(const Table&)> operation) const;
 };
 
 }  // namespace embag

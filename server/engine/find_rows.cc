@@ -12,7 +12,7 @@ absl::Status CheckKindOfIds(const RowIds& named, const Table& table) {
     return absl::InvalidArgumentError("both ids and keys are set; give only one");
   }
   const bool is_text = !named.keys.empty() || named.ids_are_hashed_keys;
-  if (is_text && !table.keys) {
+  if (is_text && !table.IsKeyed()) {
     return absl::InvalidArgumentError("the table has no keys; name its rows by number, in ids");
   }
   if (is_text && table.settings.key_type == KeyType::kInt) {
@@ -60,9 +60,19 @@ std::string DescribeMissing(const Table& table, const RowIds& named, size_t posi
   const std::string what =
       named.keys.empty() ? fmt::format("ids[{}] is {}", position, named.ids[position])
                          : fmt::format("keys[{}] is {}", position, Quote(named.keys[position]));
-  return table.keys
-             ? fmt::format("{}, which is not among the table's {} keys", what, table.keys->size())
-             : fmt::format("{}, but the table has {} rows", what, table.rows->rows);
+  const int64_t rows = table.ListedShape()[0];
+  return table.IsKeyed() ? fmt::format("{}, which is not among the table's {} keys", what, rows)
+                         : fmt::format("{}, but the table has {} rows", what, rows);
+}
+
+void ListMissing(const Table& table, const RowIds& named, int64_t first_position,
+                 std::vector<uint32_t>& positions) {
+  std::vector<int64_t> hashes(named.keys.size());
+  std::vector<RowAddress> rows(named.size());
+  FindRows(table, AsNumbers(named, hashes), rows);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i] == &kNoRow) positions.push_back(static_cast<uint32_t>(first_position + i));
+  }
 }
 
 absl::StatusOr<std::vector<RowAddress>> FindAllRows(const Table& table, const RowIds& named) {

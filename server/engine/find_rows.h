@@ -28,6 +28,10 @@ bool FindRows(const Table& table, std::span<const int64_t> ids, std::span<RowAdd
 // "ids[17] is 50, but the table has 40 rows"
 std::string DescribeMissing(const Table& table, const RowIds& named, size_t position);
 
+// Appends the position of each that `table` lacks, counting from `first_position`.
+void ListMissing(const Table& table, const RowIds& named, int64_t first_position,
+                 std::vector<uint32_t>& positions);
+
 // OUT_OF_RANGE for the first that `table` lacks.
 absl::StatusOr<std::vector<RowAddress>> FindAllRows(const Table& table, const RowIds& named);
 

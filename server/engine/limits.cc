@@ -1,5 +1,7 @@
 #include "server/engine/limits.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 
 namespace embag {
@@ -14,6 +16,16 @@ absl::Status Check(const char* subject, int64_t amount, const char* unit, int64_
 }
 
 }  // namespace
+
+Limits Limits::ForShard() const {
+  // An id may gain a length, and a text key becomes an id. Each feature gains its settings, and the
+  // call a model's name and fingerprint. Results in 16 bits may be accumulated in 64.
+  const int64_t request_bytes = 2 * max_request_bytes + 12 * max_keys + 16 * max_features + 4096;
+  Limits wider = *this;
+  wider.max_request_bytes = std::min(request_bytes, kMaxMessageBytes);
+  wider.max_reply_bytes = std::min(4 * max_reply_bytes, kMaxMessageBytes);
+  return wider;
+}
 
 absl::Status Limits::CheckRequestBytes(int64_t bytes) const {
   return Check("the request has", bytes, "bytes", max_request_bytes, "--max-request-bytes");

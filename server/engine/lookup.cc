@@ -1,3 +1,5 @@
+#include "server/engine/lookup.h"
+
 #include <algorithm>
 #include <vector>
 
@@ -5,6 +7,7 @@
 #include "embag/kernels/status_macros.h"
 #include "server/engine/bag_resolver.h"
 #include "server/engine/engine.h"
+#include "server/engine/find_rows.h"
 #include "server/engine/lookup_plan.h"
 #include "server/engine/table_kernels.h"
 
@@ -46,19 +49,38 @@ absl::Status PoolSideBySide(const LookupPlan& plan, std::span<PoolTask> tasks,
   return absl::OkStatus();
 }
 
-void CountUsage(const FeaturePlan& feature, uint32_t missing) {
-  TableUsage& usage = *feature.table->usage;
-  usage.ids.fetch_add(feature.ids(), std::memory_order_relaxed);
-  usage.bags.fetch_add(feature.bags, std::memory_order_relaxed);
-  if (missing != 0) usage.missing_ids.fetch_add(missing, std::memory_order_relaxed);
+std::vector<uint32_t> MissingPositions(const LookupPlan& plan, std::span<const uint32_t> missing) {
+  std::vector<uint32_t> positions;
+  int64_t first = 0;
+  for (size_t i = 0; i < plan.features.size(); ++i) {
+    const FeaturePlan& feature = plan.features[i];
+    if (missing[i] != 0) ListMissing(*feature.table, feature.call->rows, first, positions);
+    first += feature.ids();
+  }
+  return positions;
 }
 
 }  // namespace
 
+absl::Status PoolIntoOutputs(const LookupCall& call, const LookupPlan& plan,
+                             std::span<PoolTask> tasks, const Context& context) {
+  return call.concat ? PoolSideBySide(plan, tasks, context) : PoolApart(plan, tasks, context);
+}
+
+void CountUsage(const LookupPlan& plan, std::span<const uint32_t> missing) {
+  for (size_t i = 0; i < plan.features.size(); ++i) {
+    const FeaturePlan& feature = plan.features[i];
+    TableUsage& usage = *feature.table->usage;
+    usage.ids.fetch_add(feature.ids(), std::memory_order_relaxed);
+    usage.bags.fetch_add(feature.bags, std::memory_order_relaxed);
+    if (missing[i] != 0) usage.missing_ids.fetch_add(missing[i], std::memory_order_relaxed);
+  }
+}
+
 absl::StatusOr<Answer> Engine::Run(const LookupCall& call, const Caller& caller,
                                    AllocateOutputs allocate) const {
-  EMBAG_ASSIGN_OR_RETURN(const auto model, catalog_.Find(call.model.name, call.model.version));
-  EMBAG_ASSIGN_OR_RETURN(LookupPlan plan, PlanLookup(call, *model, limits_));
+  EMBAG_ASSIGN_OR_RETURN(const auto model, FindModel(call.model));
+  EMBAG_ASSIGN_OR_RETURN(LookupPlan plan, PlanLookup(call, *model, limits()));
 
   Answer answer{.version = model->version(), .revision = model->revision().number};
   answer.missing.reserve(plan.features.size());
@@ -77,10 +99,13 @@ absl::StatusOr<Answer> Engine::Run(const LookupCall& call, const Caller& caller,
   }
 
   EMBAG_RETURN_IF_ERROR(allocate(plan.outputs));
-  EMBAG_RETURN_IF_ERROR(RunFor(caller, [&](const Context& context) {
-    return call.concat ? PoolSideBySide(plan, tasks, context) : PoolApart(plan, tasks, context);
-  }));
-  for (size_t i = 0; i < tasks.size(); ++i) CountUsage(plan.features[i], answer.missing[i]);
+  EMBAG_RETURN_IF_ERROR(RunFor(
+      caller, [&](const Context& context) { return PoolIntoOutputs(call, plan, tasks, context); }));
+  if (call.model.share) {
+    answer.missing_positions = MissingPositions(plan, answer.missing);
+  } else {
+    CountUsage(plan, answer.missing);
+  }
   return answer;
 }
 

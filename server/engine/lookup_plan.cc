@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "embag/kernels/pool.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
 #include "server/base/annotate.h"
@@ -72,7 +73,7 @@ absl::StatusOr<FeaturePlan> PlanFeature(const FeatureCall& call, const Table& ta
   EMBAG_RETURN_IF_ERROR(CheckKindOfIds(call.rows, table));
   const TableSettings& declared = table.settings;
   // Keys that training never saw are everyday traffic, while a bad row number is a fault.
-  const OnMissing usual = table.keys ? OnMissing::kSkip : OnMissing::kError;
+  const OnMissing usual = table.IsKeyed() ? OnMissing::kSkip : OnMissing::kError;
   FeaturePlan plan{.call = &call,
                    .table = &table,
                    .pooling = call.pooling.value_or(declared.pooling.value_or(Pooling::kSum)),
@@ -101,6 +102,14 @@ absl::StatusOr<Shape> ConcatShape(std::span<const FeaturePlan> features) {
   }
   if (first_unshared == nullptr) return Shape{features.empty() ? 0 : 1, width};
   return Shape{first_unshared->bags, width};
+}
+
+// The router has left the padding out, and is the one to round.
+void AdaptToShare(LookupPlan& plan) {
+  for (size_t i = 0; i < plan.features.size(); ++i) {
+    plan.features[i].padding_id.reset();
+    plan.outputs[i].dtype = PoolAccumulator(plan.features[i].table->rows->layout);
+  }
 }
 
 absl::Status CheckSizes(const LookupPlan& plan, const Limits& limits) {
@@ -143,6 +152,7 @@ absl::StatusOr<LookupPlan> PlanLookup(const LookupCall& call, const Model& model
     for (const FeaturePlan& feature : plan.features) {
       plan.outputs.push_back({nullptr, call.output_dtype, {feature.bags, feature.width()}});
     }
+    if (call.model.share) AdaptToShare(plan);
   }
   EMBAG_RETURN_IF_ERROR(CheckSizes(plan, limits));
   return plan;

@@ -1,5 +1,7 @@
-// The calls that work on one table as a tensor: Gather, GatherND, ReduceRows and SampleKeys.
+#include "server/engine/tensor_ops.h"
+
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "embag/kernels/gather.h"
@@ -16,21 +18,9 @@
 namespace embag {
 namespace {
 
-// Runs `operation` on the table that `call` names, and names that table in its errors.
-template <class Call>
-absl::StatusOr<Answer> OnTable(const Catalog& catalog, const Call& call,
-                               absl::FunctionRef<absl::Status(const Table&)> operation) {
-  EMBAG_ASSIGN_OR_RETURN(const auto model, catalog.Find(call.model.name, call.model.version));
-  EMBAG_ASSIGN_OR_RETURN(const Table* table, model->FindTable(call.table));
-  if (const absl::Status status = operation(*table); !status.ok()) {
-    return Annotate("table " + Quote(call.table), status);
-  }
-  return Answer{.version = model->version()};
-}
-
 absl::StatusOr<TensorView> CheckIndices(const Indices& indices, const Table& table,
                                         const Limits& limits) {
-  if (table.keys) {
+  if (table.IsKeyed()) {
     return absl::FailedPreconditionError(
         "it is keyed, so its rows have no numbers; use Lookup with POOLING_NONE");
   }
@@ -48,12 +38,11 @@ absl::StatusOr<TensorView> CheckIndices(const Indices& indices, const Table& tab
 }
 
 // A gather reads no more than it writes.
-absl::StatusOr<MutableTensorView> AllocateGathered(const Table& table, Shape shape,
-                                                   const Limits& limits, AllocateOutputs allocate) {
+absl::StatusOr<MutableTensorView> GatheredOutput(const Table& table, Shape shape,
+                                                 const Limits& limits) {
   MutableTensorView output{nullptr, table.tensor.dtype, std::move(shape)};
   EMBAG_RETURN_IF_ERROR(limits.CheckReplyBytes({&output, 1}));
   EMBAG_RETURN_IF_ERROR(limits.CheckReadBytes(*ByteCount(output.dtype, output.shape)));
-  EMBAG_RETURN_IF_ERROR(allocate({&output, 1}));
   return output;
 }
 
@@ -66,6 +55,25 @@ absl::StatusOr<TensorView> ReducedInput(const ReduceRowsCall& call, const Table&
   if (!table.rows) return absl::InvalidArgumentError("a scalar has no rows to pick");
   input.shape[0] = static_cast<int64_t>(call.rows->size());
   return input;
+}
+
+}  // namespace
+
+absl::Status OnTable(const Model& model, std::string_view name,
+                     absl::FunctionRef<absl::Status(const Table&)> operation) {
+  EMBAG_ASSIGN_OR_RETURN(const Table* table, model.FindTable(name));
+  const absl::Status status = operation(*table);
+  return status.ok() ? status : Annotate("table " + Quote(name), status);
+}
+
+absl::StatusOr<GatherPlan> PlanGather(const GatherCall& call, const Table& table,
+                                      const Limits& limits) {
+  GatherPlan plan;
+  EMBAG_ASSIGN_OR_RETURN(plan.indices, CheckIndices(call.indices, table, limits));
+  EMBAG_ASSIGN_OR_RETURN(Shape shape,
+                         GatherShape(table.tensor.shape, plan.indices.shape, call.axis));
+  EMBAG_ASSIGN_OR_RETURN(plan.output, GatheredOutput(table, std::move(shape), limits));
+  return plan;
 }
 
 absl::StatusOr<std::vector<MutableTensorView>> PlanReductions(const ReduceRowsCall& call,
@@ -87,29 +95,32 @@ absl::StatusOr<std::vector<MutableTensorView>> PlanReductions(const ReduceRowsCa
   return outputs;
 }
 
-}  // namespace
+absl::StatusOr<int64_t> MostKeysToSample(const SampleKeysCall& call, const Table& table,
+                                         const Limits& limits) {
+  if (!table.IsKeyed()) return absl::FailedPreconditionError("it has no keys");
+  return std::min(call.count, limits.max_reply_bytes / SizeOf(DataType::kInt64));
+}
 
 absl::StatusOr<Answer> Engine::Run(const GatherCall& call, const Caller& caller,
                                    AllocateOutputs allocate) const {
-  return OnTable(catalog_, call, [&](const Table& table) -> absl::Status {
-    EMBAG_ASSIGN_OR_RETURN(const TensorView indices, CheckIndices(call.indices, table, limits_));
-    EMBAG_ASSIGN_OR_RETURN(Shape shape, GatherShape(table.tensor.shape, indices.shape, call.axis));
-    EMBAG_ASSIGN_OR_RETURN(const MutableTensorView output,
-                           AllocateGathered(table, std::move(shape), limits_, allocate));
+  return RunOnTable(call.model, call.table, [&](const Table& table) -> absl::Status {
+    EMBAG_ASSIGN_OR_RETURN(GatherPlan plan, PlanGather(call, table, limits()));
+    EMBAG_RETURN_IF_ERROR(allocate({&plan.output, 1}));
     return RunFor(caller, [&](const Context& context) {
-      return GatherTable(table, indices, call.axis, output, context);
+      return GatherTable(table, plan.indices, call.axis, plan.output, context);
     });
   });
 }
 
 absl::StatusOr<Answer> Engine::Run(const GatherNDCall& call, const Caller& caller,
                                    AllocateOutputs allocate) const {
-  return OnTable(catalog_, call, [&](const Table& table) -> absl::Status {
-    EMBAG_ASSIGN_OR_RETURN(const TensorView indices, CheckIndices(call.indices, table, limits_));
+  return RunOnTable(call.model, call.table, [&](const Table& table) -> absl::Status {
+    EMBAG_ASSIGN_OR_RETURN(const TensorView indices, CheckIndices(call.indices, table, limits()));
     EMBAG_ASSIGN_OR_RETURN(Shape shape,
                            GatherNDShape(table.tensor.shape, indices.shape, call.batch_dims));
-    EMBAG_ASSIGN_OR_RETURN(const MutableTensorView output,
-                           AllocateGathered(table, std::move(shape), limits_, allocate));
+    EMBAG_ASSIGN_OR_RETURN(MutableTensorView output,
+                           GatheredOutput(table, std::move(shape), limits()));
+    EMBAG_RETURN_IF_ERROR(allocate({&output, 1}));
     return RunFor(caller, [&](const Context& context) {
       return GatherNDTable(table, indices, call.batch_dims, output, context);
     });
@@ -118,10 +129,9 @@ absl::StatusOr<Answer> Engine::Run(const GatherNDCall& call, const Caller& calle
 
 absl::StatusOr<Answer> Engine::Run(const SampleKeysCall& call, const Caller& /*caller*/,
                                    AllocateOutputs allocate) const {
-  return OnTable(catalog_, call, [&](const Table& table) -> absl::Status {
-    if (!table.keys) return absl::FailedPreconditionError("it has no keys");
-    const int64_t count = std::min(
-        {call.count, table.keys->size(), limits_.max_reply_bytes / SizeOf(DataType::kInt64)});
+  return RunOnTable(call.model, call.table, [&](const Table& table) -> absl::Status {
+    EMBAG_ASSIGN_OR_RETURN(const int64_t most, MostKeysToSample(call, table, limits()));
+    const int64_t count = std::min(most, table.keys->size());
     MutableTensorView keys{nullptr, DataType::kInt64, {count}};
     EMBAG_RETURN_IF_ERROR(allocate({&keys, 1}));
     table.keys->Sample(std::span(static_cast<int64_t*>(keys.data), count));
@@ -131,8 +141,11 @@ absl::StatusOr<Answer> Engine::Run(const SampleKeysCall& call, const Caller& /*c
 
 absl::StatusOr<Answer> Engine::Run(const ReduceRowsCall& call, const Caller& caller,
                                    AllocateOutputs allocate) const {
-  return OnTable(catalog_, call, [&](const Table& table) -> absl::Status {
-    EMBAG_ASSIGN_OR_RETURN(auto tensors, PlanReductions(call, table, limits_));
+  std::vector<uint32_t> missing_positions;
+  const auto reduce = [&](const Table& table) -> absl::Status {
+    EMBAG_ASSIGN_OR_RETURN(auto tensors, PlanReductions(call, table, limits()));
+    if (call.rows && call.model.share) ListMissing(table, *call.rows, 0, missing_positions);
+    if (!missing_positions.empty()) return absl::OkStatus();
     std::optional<std::vector<RowAddress>> rows;
     if (call.rows) {
       EMBAG_ASSIGN_OR_RETURN(rows, FindAllRows(table, *call.rows));
@@ -148,7 +161,10 @@ absl::StatusOr<Answer> Engine::Run(const ReduceRowsCall& call, const Caller& cal
     return RunFor(caller, [&](const Context& context) {
       return ReduceTable(table, rows, call.axis, outputs, context);
     });
-  });
+  };
+  EMBAG_ASSIGN_OR_RETURN(Answer answer, RunOnTable(call.model, call.table, reduce));
+  answer.missing_positions = std::move(missing_positions);
+  return answer;
 }
 
 }  // namespace embag

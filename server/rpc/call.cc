@@ -78,6 +78,7 @@ class Call : Runnable {
     }
     AcceptCalls(endpoint_, loop_);
     caller_ = CallerOf(context_, gone_);
+    caller_.reserve_bytes = [this](int64_t bytes) { return memory_->Grow(bytes); };
     Begin();
   }
 

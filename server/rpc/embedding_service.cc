@@ -2,9 +2,11 @@
 
 #include <functional>
 #include <type_traits>
+#include <variant>
 
 #include "embag/kernels/status_macros.h"
 #include "embag/v1/models.pb.h"
+#include "embag/v1/shard_service.pb.h"
 #include "google/protobuf/arena.h"
 #include "server/gpu/gpu.h"
 #include "server/rpc/parse_request.h"
@@ -18,17 +20,29 @@ static_assert(v1::LookupResponse::kEmbeddingsFieldNumber == TensorReply::kTensor
               v1::GatherResponse::kOutputFieldNumber == TensorReply::kTensorField &&
               v1::GatherNDResponse::kOutputFieldNumber == TensorReply::kTensorField &&
               v1::SampleKeysResponse::kKeysFieldNumber == TensorReply::kTensorField &&
+              v1::ShareResponse::kOutputsFieldNumber == TensorReply::kTensorField &&
               v1::ReduceRowsResponse::kOutputsFieldNumber == TensorReply::kTensorField);
 
 // A request of one sample and some dozens of features is parsed without a call to malloc.
 constexpr size_t kStackArenaBytes = 16 << 10;
 
+template <class Call>
+absl::StatusOr<Answer> RunCall(const Backend& backend, const Call& call, const Caller& caller,
+                               AllocateOutputs allocate) {
+  const auto run = [&](const auto& plain) { return backend.Run(plain, caller, allocate); };
+  if constexpr (std::is_same_v<Call, ShareCall>) {
+    return std::visit(run, call);
+  } else {
+    return run(call);
+  }
+}
+
 template <class Request, class Response>
-absl::StatusOr<grpc::ByteBuffer> AnswerWithTensors(const Engine& engine, RawCall& raw) {
+absl::StatusOr<grpc::ByteBuffer> AnswerWithTensors(const Backend& backend, RawCall& raw) {
   alignas(std::max_align_t) char first_block[kStackArenaBytes];
   google::protobuf::Arena arena(first_block, sizeof first_block);
   Request& request = *Request::default_instance().New(&arena);
-  EMBAG_RETURN_IF_ERROR(ParseRequest(raw.request, engine.limits(), request));
+  EMBAG_RETURN_IF_ERROR(ParseRequest(raw.request, backend.limits(), request));
   raw.request.Clear();
   EMBAG_ASSIGN_OR_RETURN(const auto call, ToCall(request));
 
@@ -36,12 +50,16 @@ absl::StatusOr<grpc::ByteBuffer> AnswerWithTensors(const Engine& engine, RawCall
   const auto allocate = [&](std::span<MutableTensorView> outputs) {
     return reply.Allocate(outputs);
   };
-  EMBAG_ASSIGN_OR_RETURN(const Answer answer, engine.Run(call, raw.caller, allocate));
+  EMBAG_ASSIGN_OR_RETURN(const Answer answer, RunCall(backend, call, raw.caller, allocate));
   Response& other_fields = *Response::default_instance().New(&arena);
   other_fields.set_version(answer.version);
   if constexpr (std::is_same_v<Request, v1::LookupRequest>) {
     other_fields.set_revision(answer.revision);
     other_fields.mutable_missing()->Add(answer.missing.begin(), answer.missing.end());
+  } else if constexpr (std::is_same_v<Request, v1::ShareRequest>) {
+    const std::vector<uint32_t>& positions = answer.missing_positions;
+    other_fields.set_revision(answer.revision);
+    other_fields.mutable_missing_positions()->Add(positions.begin(), positions.end());
   }
   return std::move(reply).Finish(other_fields);
 }
@@ -53,14 +71,16 @@ void Describe(const Table& table, v1::TableInfo& info) {
   info.set_encoding(static_cast<v1::Encoding>(table.tensor.encoding));
   info.set_resident_bytes(table.resident_bytes);
   info.set_device(table.gpu == nullptr ? "cpu" : table.gpu->name());
+  if (table.remote) info.set_device(table.remote->device);
   const TableSettings& declared = table.settings;
   if (declared.pooling) info.set_pooling(static_cast<v1::Pooling>(*declared.pooling));
   if (declared.padding_id) info.set_padding_id(*declared.padding_id);
   if (declared.on_missing) info.set_on_missing(static_cast<v1::OnMissing>(*declared.on_missing));
   if (declared.key_type) info.set_key_type(static_cast<v1::KeyType>(*declared.key_type));
   if (declared.id_mapping) info.set_id_mapping(static_cast<v1::IdMapping>(*declared.id_mapping));
-  info.set_keyed(table.keys.has_value());
-  info.set_has_default_row(table.default_row != nullptr);
+  info.set_keyed(table.IsKeyed());
+  info.set_has_default_row(table.remote ? table.remote->has_default_row
+                                        : table.default_row != nullptr);
 }
 
 void Describe(const ServedModel& served, v1::ModelInfo& info) {
@@ -90,19 +110,30 @@ void Describe(const ServedModel& served, v1::ModelInfo& info) {
   }
 }
 
-absl::StatusOr<grpc::ByteBuffer> ListModels(const Engine& engine, RawCall& raw) {
+void AddModel(const ServedModel& served, v1::ListModelsResponse& response) {
+  Describe(served, *response.add_models());
+}
+
+void AddEachVersion(const ServedModel& served, v1::ListModelsResponse& response) {
+  for (const std::shared_ptr<Model>& version : served.versions) {
+    AddModel({{version}, served.versioned, served.failures}, response);
+  }
+}
+
+template <auto kAdd>
+absl::StatusOr<grpc::ByteBuffer> ListModels(const Backend& backend, RawCall& raw) {
   v1::ListModelsRequest request;
-  EMBAG_RETURN_IF_ERROR(ParseRequest(raw.request, engine.limits(), request));
-  EMBAG_ASSIGN_OR_RETURN(const std::vector<ServedModel> models, engine.catalog().List());
+  EMBAG_RETURN_IF_ERROR(ParseRequest(raw.request, backend.limits(), request));
+  EMBAG_ASSIGN_OR_RETURN(const std::vector<ServedModel> models, backend.catalog().List());
   v1::ListModelsResponse response;
-  for (const ServedModel& model : models) Describe(model, *response.add_models());
+  for (const ServedModel& model : models) kAdd(model, response);
   return SerializeReply(response);
 }
 
 }  // namespace
 
-Service EmbeddingService(const Engine& engine) {
-  const auto bind = [&](auto* answer) { return std::bind_front(answer, std::cref(engine)); };
+Service EmbeddingService(const Backend& backend) {
+  const auto bind = [&](auto* answer) { return std::bind_front(answer, std::cref(backend)); };
   const auto lookup = bind(AnswerWithTensors<v1::LookupRequest, v1::LookupResponse>);
   return {"embag.v1.EmbeddingService",
           {{"Lookup", lookup, Cost::kAsRequest},
@@ -111,7 +142,14 @@ Service EmbeddingService(const Engine& engine) {
            {"GatherND", bind(AnswerWithTensors<v1::GatherNDRequest, v1::GatherNDResponse>)},
            {"ReduceRows", bind(AnswerWithTensors<v1::ReduceRowsRequest, v1::ReduceRowsResponse>)},
            {"SampleKeys", bind(AnswerWithTensors<v1::SampleKeysRequest, v1::SampleKeysResponse>)},
-           {"ListModels", bind(ListModels)}}};
+           {"ListModels", bind(ListModels<AddModel>)}}};
+}
+
+Service ShardService(const Backend& backend) {
+  const auto answer = AnswerWithTensors<v1::ShareRequest, v1::ShareResponse>;
+  return {"embag.v1.ShardService",
+          {{"AnswerShare", std::bind_front(answer, std::cref(backend)), Cost::kAsRequest},
+           {"ListShares", std::bind_front(ListModels<AddEachVersion>, std::cref(backend))}}};
 }
 
 }  // namespace embag

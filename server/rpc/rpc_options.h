@@ -24,6 +24,7 @@ struct RpcOptions {
   int threads = 1;
   // Where calls sleep, for a GPU or for other servers: how many more than `threads` may do so.
   int waiting_calls = 0;
+  bool is_shard = false;  // Then it also has ShardService.
 
   TlsOptions tls;
   std::string admin_token_file;   // Empty if no one may update.

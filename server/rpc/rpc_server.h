@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/engine/engine.h"
+#include "server/engine/backend.h"
 #include "server/rpc/rpc_options.h"
 #include "server/telemetry/metrics.h"
 
@@ -13,10 +13,10 @@ namespace embag {
 // The gRPC server: embag's services, health and reflection.
 class RpcServer {
  public:
-  // Starts as NOT_SERVING. `engine` and `metrics` must outlive the server. An error names the flag
+  // Starts as NOT_SERVING. `backend` and `metrics` must outlive the server. An error names the flag
   // at fault.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
-                                                          const Engine& engine, Metrics& metrics);
+                                                          const Backend& backend, Metrics& metrics);
 
   // Closes the connections, and waits for any call that is being computed to notice.
   ~RpcServer();

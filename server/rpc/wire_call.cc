@@ -100,4 +100,19 @@ absl::StatusOr<SampleKeysCall> ToCall(const v1::SampleKeysRequest& request) {
   return SampleKeysCall{ModelOf(request), request.table(), request.count()};
 }
 
+absl::StatusOr<ShareCall> ToCall(const v1::ShareRequest& request) {
+  const auto for_share = [&](const auto& inner) -> absl::StatusOr<ShareCall> {
+    EMBAG_ASSIGN_OR_RETURN(auto call, ToCall(inner));
+    const Shard shard{static_cast<int>(request.shard().index()),
+                      static_cast<int>(request.shard().count())};
+    call.model.share = {shard, request.fingerprint()};
+    return ShareCall(std::move(call));
+  };
+  if (request.has_lookup()) return for_share(request.lookup());
+  if (request.has_gather()) return for_share(request.gather());
+  if (request.has_reduce_rows()) return for_share(request.reduce_rows());
+  if (request.has_sample_keys()) return for_share(request.sample_keys());
+  return absl::InvalidArgumentError("the request holds no call");
+}
+
 }  // namespace embag

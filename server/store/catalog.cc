@@ -42,6 +42,11 @@ void Catalog::Put(ServedModel model) {
   }
 }
 
+void Catalog::RemoveUnless(absl::FunctionRef<bool(const std::string& name)> stays) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(models_, [&](const ServedModel& model) { return !stays(model.name()); });
+}
+
 void Catalog::Open() {
   const std::lock_guard lock(mutex_);
   open_ = true;

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/store/model.h"
 
@@ -40,6 +41,7 @@ class Catalog {
  public:
   // Adds `model`, or replaces the one of its name in one step.
   void Put(ServedModel model);
+  void RemoveUnless(absl::FunctionRef<bool(const std::string& name)> stays);
   // Until it is called, the functions below answer UNAVAILABLE.
   void Open();
 

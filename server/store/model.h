@@ -27,7 +27,8 @@ struct ModelOrigin {
   uint64_t version = 1;
   std::string fingerprint;  // Of the whole model, also on a shard.
   std::optional<Shard> shard;
-  WallTime written;  // When the newest of its files was.
+  WallTime written;         // When the newest of its files was.
+  bool is_outline = false;  // Then it is a router's, has no files, and all its tables are remote.
 };
 
 // How many updates a version has taken, and when the last was made.

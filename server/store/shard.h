@@ -2,12 +2,17 @@
 
 #include <cstdint>
 
+#include "absl/status/status.h"
+
 namespace embag {
 
 // One of `count` shares of a model's rows. The default is the whole model.
 struct Shard {
   int index = 0;
   int count = 1;
+
+  // FAILED_PRECONDITION unless this is the shard that a router takes it for.
+  absl::Status CheckIs(const Shard& expected) const;
 
   // Which shard holds a keyed table's `key`: by the XXH3-64 of its eight little-endian bytes.
   int OwnerOfKey(int64_t key) const;

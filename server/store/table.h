@@ -46,10 +46,18 @@ struct SpareRows {
   std::vector<uint32_t> released;  // Rows, loaded or spare, whose key was erased.
 };
 
+// What a router knows of a table, in place of the keys and rows that its shards hold.
+struct RemoteTable {
+  bool keyed = false;
+  bool has_default_row = false;
+  std::string device;
+};
+
 // One tensor of a model.
 struct Table {
   // What a caller is told: a dense table's whole shape, and the rows that a keyed one holds now.
   Shape ListedShape() const;
+  bool IsKeyed() const { return keys || (remote && remote->keyed); }
   // Of any row that `keys` gives.
   RowAddress AddressOf(int64_t row) const;
   // Whether `tensor` is exactly the table's rows, as it is until keys are inserted or erased.
@@ -79,6 +87,7 @@ struct Table {
   int64_t gpu_bytes = 0;  // Those of `resident_bytes` that are on `gpu`.
   TableMemory memory;     // Owns `tensor.data`.
   std::shared_ptr<TableUsage> usage = std::make_shared<TableUsage>();
+  std::optional<RemoteTable> remote;  // If set, there is no memory behind `tensor` and `rows`.
 };
 
 }  // namespace embag

@@ -30,8 +30,10 @@ class ModelFamilies {
     const ModelReader model(served.versions.back());
     AddSample(version_, labels, model->version());
     AddSample(revision_, labels, model->revision().number);
-    AddSample(age_, labels, SecondsSince(model->origin().written));
-    AddSample(revision_age_, labels, SecondsSince(model->revision().time));
+    if (!model->origin().is_outline) {
+      AddSample(age_, labels, SecondsSince(model->origin().written));
+      AddSample(revision_age_, labels, SecondsSince(model->revision().time));
+    }
     uint64_t updated_rows = 0;
     for (const Table& table : model->tables()) {
       AddTable({labels.front(), {"table", table.name}}, table);
@@ -54,6 +56,7 @@ class ModelFamilies {
     AddSample(ids_, labels, table.usage->ids);
     AddSample(bags_, labels, table.usage->bags);
     AddSample(missing_, labels, table.usage->missing_ids);
+    if (table.remote) return;
     // A keyed table on a GPU has a second series, for its index on the host.
     labels.push_back({"device", "cpu"});
     if (table.gpu == nullptr || table.keys) {

@@ -94,7 +94,7 @@ class Server:
         self.channel = None
         self.exit_status = 0
         if wait:
-            self.connect(self.wait_for_log(r"serving at (\S+)")[1])
+            self.await_serving()
 
     def __enter__(self):
         return self
@@ -104,6 +104,9 @@ class Server:
             if self.channel:
                 self.channel.close()
             assert self.stop() == self.exit_status, self.log
+
+    def await_serving(self):
+        self.connect(self.wait_for_log(r"serving at (\S+)")[1])
 
     def connect(self, address):
         self.address = address

@@ -159,6 +159,15 @@ absl::StatusOr<UpdateRowsResult> Decode(const v1::UpdateRowsRequest& /*request*/
   return UpdateRowsResult{.version = reply.version(), .revision = reply.revision()};
 }
 
+absl::StatusOr<ShareResult> Decode(const v1::ShareRequest& /*request*/, v1::ShareResponse& reply) {
+  const auto& positions = reply.missing_positions();
+  ShareResult result{.revision = reply.revision(),
+                     .missing_positions = {positions.begin(), positions.end()}};
+  EMBAG_ASSIGN_OR_RETURN(result.outputs,
+                         DecodeTensors(*reply.mutable_outputs(), reply.outputs_size()));
+  return result;
+}
+
 absl::StatusOr<Health> Decode(const HealthRequest& /*request*/, HealthResponse& reply) {
   return reply.status() == HealthResponse::SERVING ? Health::kServing : Health::kNotServing;
 }

@@ -1,6 +1,7 @@
 #include <climits>
 #include <locale>
 #include <string>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "embag/client/internal/wire.h"
@@ -162,6 +163,22 @@ absl::Status Encode(const UpdateRowsRequest& request, v1::UpdateRowsRequest& wir
   }
   if (request.if_revision) wire.set_if_revision(*request.if_revision);
   return CopyModel(request, wire);
+}
+
+absl::Status Encode(const ShareRequest& request, v1::ShareRequest& wire) {
+  wire.mutable_shard()->set_index(request.shard.index);
+  wire.mutable_shard()->set_count(request.shard.count);
+  wire.mutable_fingerprint()->assign(request.fingerprint);
+  if (const auto* lookup = std::get_if<LookupRequest>(&request.call)) {
+    return Encode(*lookup, *wire.mutable_lookup());
+  }
+  if (const auto* gather = std::get_if<GatherRequest>(&request.call)) {
+    return Encode(*gather, *wire.mutable_gather());
+  }
+  if (const auto* reduce = std::get_if<ReduceRowsRequest>(&request.call)) {
+    return Encode(*reduce, *wire.mutable_reduce_rows());
+  }
+  return Encode(std::get<SampleKeysRequest>(request.call), *wire.mutable_sample_keys());
 }
 
 absl::Status Encode(std::monostate /*request*/, v1::ListModelsRequest& /*wire*/) {

@@ -8,9 +8,11 @@
 #include "absl/status/statusor.h"
 #include "embag/client/requests.h"
 #include "embag/client/results.h"
+#include "embag/client/shares.h"
 #include "embag/v1/admin_service.pb.h"
 #include "embag/v1/lookup.pb.h"
 #include "embag/v1/models.pb.h"
+#include "embag/v1/shard_service.pb.h"
 #include "embag/v1/tensor_ops.pb.h"
 #include "grpc/health/v1/health.pb.h"
 
@@ -28,6 +30,7 @@ absl::Status Encode(const GatherNDRequest& request, v1::GatherNDRequest& wire);
 absl::Status Encode(const ReduceRowsRequest& request, v1::ReduceRowsRequest& wire);
 absl::Status Encode(const SampleKeysRequest& request, v1::SampleKeysRequest& wire);
 absl::Status Encode(const UpdateRowsRequest& request, v1::UpdateRowsRequest& wire);
+absl::Status Encode(const ShareRequest& request, v1::ShareRequest& wire);
 absl::Status Encode(std::monostate request, v1::ListModelsRequest& wire);
 absl::Status Encode(std::string_view service, HealthRequest& wire);
 
@@ -44,6 +47,7 @@ absl::StatusOr<std::vector<ModelInfo>> Decode(const v1::ListModelsRequest& reque
                                               v1::ListModelsResponse& reply);
 absl::StatusOr<UpdateRowsResult> Decode(const v1::UpdateRowsRequest& request,
                                         v1::UpdateRowsResponse& reply);
+absl::StatusOr<ShareResult> Decode(const v1::ShareRequest& request, v1::ShareResponse& reply);
 absl::StatusOr<Health> Decode(const HealthRequest& request, HealthResponse& reply);
 
 }  // namespace embag::client::internal

@@ -1,0 +1,130 @@
+#include "server/router/outline.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "embag/kernels/status_macros.h"
+#include "fmt/format.h"
+#include "server/base/quote.h"
+#include "server/store/apply_changes.h"
+
+namespace embag {
+namespace {
+
+// One version, as each shard lists it.
+using Shares = std::vector<const client::ModelInfo*>;
+
+absl::StatusOr<Table> OutlineTable(const Shares& shares, size_t index) {
+  const client::TableInfo& first = shares.front()->tables[index];
+  Table table{.name = first.name,
+              .tensor = {nullptr, first.dtype, first.shape, first.encoding},
+              .settings = {first.pooling, first.padding_id, first.on_missing, first.key_type,
+                           first.id_mapping},
+              .remote = RemoteTable{first.keyed, first.has_default_row, first.device}};
+  int64_t keys = 0;
+  for (const client::ModelInfo* share : shares) {
+    const client::TableInfo& listed = share->tables[index];
+    table.resident_bytes += static_cast<int64_t>(listed.resident_bytes);
+    if (listed.device != first.device) table.remote->device = "mixed";
+    if (listed.keyed && !listed.shape.empty()) keys += listed.shape[0];
+  }
+  if (first.shape.empty()) return table;
+  if (first.keyed) table.tensor.shape[0] = keys;
+  table.file_rows = table.tensor.shape[0];
+  EMBAG_ASSIGN_OR_RETURN(table.rows, AsTable(table.tensor));
+  return table;
+}
+
+absl::StatusOr<std::shared_ptr<Model>> OutlineVersion(const Shares& shares) {
+  const client::ModelInfo& first = *shares.front();
+  Revision revision{.number = first.revision};
+  for (size_t shard = 1; shard < shares.size(); ++shard) {
+    const client::ModelInfo& share = *shares[shard];
+    revision.number = std::min(revision.number, share.revision);
+    if (share.fingerprint == first.fingerprint && share.tables.size() == first.tables.size()) {
+      continue;
+    }
+    return absl::FailedPreconditionError(fmt::format(
+        "shards 0 and {} hold different contents as version {} of model {}, with the fingerprints "
+        "{} and {}; give every shard the same files",
+        shard, first.version, Quote(first.name), Quote(first.fingerprint),
+        Quote(share.fingerprint)));
+  }
+  std::vector<Table> tables;
+  for (size_t i = 0; i < first.tables.size(); ++i) {
+    EMBAG_ASSIGN_OR_RETURN(tables.emplace_back(), OutlineTable(shares, i));
+  }
+  auto model = std::make_shared<Model>(ModelOrigin{.name = first.name,
+                                                   .version = first.version,
+                                                   .fingerprint = first.fingerprint,
+                                                   .is_outline = true},
+                                       std::move(tables));
+  EMBAG_RETURN_IF_ERROR(ApplyChanges(*model, {}, revision));
+  return model;
+}
+
+absl::StatusOr<std::vector<LoadFailure>> FailuresOfShards(std::string_view name,
+                                                          std::span<const Listing> listings) {
+  std::vector<LoadFailure> failures;
+  for (size_t shard = 0; shard < listings.size(); ++shard) {
+    const auto listed = std::ranges::find(listings[shard], name, &client::ModelInfo::name);
+    if (listed == listings[shard].end()) {
+      return absl::FailedPreconditionError(
+          fmt::format("shard {} lacks model {}, which another holds; give every shard the same "
+                      "models",
+                      shard, Quote(name)));
+    }
+    for (const client::LoadFailure& failure : listed->failures) {
+      failures.push_back({.version = failure.version,
+                          .delta = failure.delta,
+                          .message = fmt::format("shard {}: {}", shard, failure.message)});
+    }
+  }
+  return failures;
+}
+
+}  // namespace
+
+const client::ModelInfo* FindListed(const Listing& listing, std::string_view name,
+                                    uint64_t version) {
+  const auto found = std::ranges::find_if(listing, [&](const client::ModelInfo& listed) {
+    return listed.version == version && listed.name == name;
+  });
+  return found == listing.end() ? nullptr : &*found;
+}
+
+absl::Status CheckPlace(const Listing& listing, const Shard& expected) {
+  for (const client::ModelInfo& listed : listing) {
+    const client::ShardInfo shard = listed.shard.value_or(client::ShardInfo{});
+    const Shard actual{static_cast<int>(shard.index), static_cast<int>(shard.count)};
+    EMBAG_RETURN_IF_ERROR(actual.CheckIs(expected));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ServedModel> OutlineModel(std::string_view name, std::span<const Listing> listings) {
+  ServedModel served;
+  EMBAG_ASSIGN_OR_RETURN(served.failures, FailuresOfShards(name, listings));
+  absl::Status why_none = absl::UnavailableError(fmt::format(
+      "no version of model {} is loaded on every shard; publish one to all", Quote(name)));
+  for (const client::ModelInfo& candidate : listings.front()) {
+    if (candidate.name != name) continue;
+    Shares shares;
+    for (const Listing& listing : listings) {
+      shares.push_back(FindListed(listing, name, candidate.version));
+    }
+    if (std::ranges::count(shares, nullptr) != 0) continue;
+    if (auto outline = OutlineVersion(shares); outline.ok()) {
+      served.versions.push_back(*std::move(outline));
+    } else {
+      why_none = outline.status();
+      served.failures.push_back(
+          {.version = candidate.version, .message = std::string(why_none.message())});
+    }
+  }
+  if (served.versions.empty()) return why_none;
+  return served;
+}
+
+}  // namespace embag

@@ -1,0 +1,32 @@
+// From what the shards say they hold to the models that a router serves. An outline is a Model
+// whose tables have their whole shapes and their settings, and no rows.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "embag/client/results.h"
+#include "server/store/catalog.h"
+#include "server/store/shard.h"
+
+namespace embag {
+
+// What one shard holds: an entry for each loaded version of each model, lowest first.
+using Listing = std::vector<client::ModelInfo>;
+
+// Null if it is not listed.
+const client::ModelInfo* FindListed(const Listing& listing, std::string_view name,
+                                    uint64_t version);
+
+// FAILED_PRECONDITION unless `listing` is that of the `expected` shard.
+absl::Status CheckPlace(const Listing& listing, const Shard& expected);
+
+// The versions of a model that every shard holds, with the same contents, each at the lowest
+// revision. If there are none: FAILED_PRECONDITION if a shard lacks the model or contents differ,
+// and else UNAVAILABLE.
+absl::StatusOr<ServedModel> OutlineModel(std::string_view name, std::span<const Listing> listings);
+
+}  // namespace embag

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <stop_token>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "prometheus/registry.h"
+#include "server/engine/backend.h"
+#include "server/router/routed_call.h"
+#include "server/router/router_options.h"
+#include "server/router/shard_set.h"
+#include "server/router/surveyor.h"
+
+namespace embag {
+
+// Answers calls from the rows that shards hold, as docs/shards.md describes. It checks each call
+// against the outline of a model, asks the shards that own its rows, and combines what they say.
+// The calling thread sleeps meanwhile. What it does not serve is UNIMPLEMENTED.
+class Router final : public Backend {
+ public:
+  // It keeps the outlines in `catalog`. That and `registry` must outlive it.
+  Router(const RouterOptions& options, Catalog& catalog, const Limits& limits,
+         const Context& context, prometheus::Registry& registry)
+      : Backend(catalog, limits, context),
+        shards_(options, registry),
+        surveyor_(options, shards_, catalog) {}
+
+  // As Surveyor::Start.
+  absl::Status Start(const std::stop_token& stop) { return surveyor_.Start(stop); }
+
+  absl::StatusOr<Answer> Run(const LookupCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const override;
+  absl::StatusOr<Answer> Run(const GatherCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const override;
+  absl::StatusOr<Answer> Run(const GatherNDCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const override;
+  absl::StatusOr<Answer> Run(const SampleKeysCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const override;
+  absl::StatusOr<Answer> Run(const ReduceRowsCall& call, const Caller& caller,
+                             AllocateOutputs allocate) const override;
+
+ private:
+  RoutedCall Route(const ModelName& name, const Caller& caller) const {
+    return {shards_, surveyor_, catalog(), name, caller};
+  }
+
+  // Both are thread-safe, and no answer depends on what a call leaves in them.
+  mutable ShardSet shards_;
+  mutable Surveyor surveyor_;
+};
+
+}  // namespace embag

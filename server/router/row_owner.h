@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "embag/kernels/row_naming.h"
+#include "server/store/shard.h"
+#include "server/store/table.h"
+
+namespace embag {
+
+struct RowOwner {
+  int shard = 0;
+  int64_t id = 0;  // By which that shard knows the row.
+};
+
+inline RowOwner OwnerOfRow(int64_t row, int shard_count) {
+  const Shard shards{.count = shard_count};
+  return {shards.OwnerOfRow(row), shards.HeldRow(row)};
+}
+
+// Absent if a dense table has no such row. Whether a key exists, only its owner knows.
+inline std::optional<RowOwner> OwnerOfId(const Table& table, int64_t id, int shard_count) {
+  if (table.IsKeyed()) return RowOwner{Shard{.count = shard_count}.OwnerOfKey(id), id};
+  const int64_t rows = table.rows->rows;
+  if (table.settings.id_mapping && rows != 0) id = MapId(*table.settings.id_mapping, id, rows);
+  if (id < 0 || id >= rows) return std::nullopt;
+  return OwnerOfRow(id, shard_count);
+}
+
+}  // namespace embag

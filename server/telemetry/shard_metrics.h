@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "prometheus/counter.h"
+#include "prometheus/gauge.h"
+#include "prometheus/registry.h"
+
+namespace embag {
+
+// A router's series for one of its shards.
+struct ShardMetrics {
+  ShardMetrics(prometheus::Registry& registry, int shard)
+      : up(prometheus::BuildGauge()
+               .Name("embag_shard_up")
+               .Help("1 if a replica of the shard answered the router's last poll, else 0.")
+               .Register(registry)
+               .Add({{"shard", std::to_string(shard)}})),
+        errors(prometheus::BuildCounter()
+                   .Name("embag_shard_errors_total")
+                   .Help("Failed calls to the shard, also those that another replica made good.")
+                   .Register(registry)
+                   .Add({{"shard", std::to_string(shard)}})) {}
+
+  prometheus::Gauge& up;
+  prometheus::Counter& errors;
+};
+
+}  // namespace embag
