@@ -6,5 +6,5 @@ rule_files: [alerts.yml]
 
 scrape_configs:
   - job_name: embag
-    static_configs:
-      - targets: ["embag:9464"]
+    file_sd_configs:
+      - files: [targets.yml]

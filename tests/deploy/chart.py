@@ -42,14 +42,15 @@ def render(values, *options):
 
 
 def workloads(manifests):
-    return manifests["StatefulSet"] | manifests.get("Deployment", {})
+    return manifests.get("Deployment", {}) | manifests["StatefulSet"]
 
 
 def selects(labels, template):
     return labels.items() <= template["metadata"]["labels"].items()
 
 
-def passes(probe, server):
+def passes(probe_name, server):
+    probe = server.template["spec"]["containers"][0][probe_name]
     assert server.process.poll() is None, server.log
     request = pb.HealthCheckRequest(service=probe["grpc"].get("service", ""))
     with (
@@ -72,15 +73,21 @@ class Release:
         self.pods = []
 
     def start(self):
-        """Starts every replica, and returns once the Services list them."""
+        """Starts every replica, routers first, and returns once all are ready and listed."""
         for workload in workloads(self.manifests).values():
             for _ in range(workload["spec"]["replicas"]):
                 self.start_pod(workload)
-            self.publish(self.pods)
+
+        def all_are_listed():
+            ready = [pod for pod in self.pods if passes("readinessProbe", pod)]
+            self.publish(ready)
+            return ready == self.pods
+
+        wait_for(all_are_listed)
         return self
 
     def start_pod(self, workload):
-        """Returns the pod's Server, with its `template`, once it has passed its probes."""
+        """Returns the pod's Server, with its `template`, once it is alive."""
         template = workload["spec"]["template"]
         volumes = {
             volume["name"]: self._make(volume) for volume in template["spec"]["volumes"] or []
@@ -98,8 +105,8 @@ class Release:
             self.network.callback(os.killpg, process.pid, signal.SIGTERM)
         server = self.network.start(main["args"], self._mounts(main, volumes), self.binary)
         server.template = template
-        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
-            wait_for(lambda probe=probe: passes(main[probe], server))
+        wait_for(lambda: passes("startupProbe", server))
+        assert passes("livenessProbe", server)
         self.pods.append(server)
         return server
 

@@ -211,12 +211,13 @@ def test_the_default_delay_lets_every_pod_be_replaced_under_calls(install, dial)
     try:
         assert rows(channel) == ITEM.tolist()
         new = [release.start_pod(workload) for workload in workloads(release.manifests).values()]
+        wait_for(lambda: all(passes("readinessProbe", pod) for pod in new))
         for pod in old:
             pod.process.send_signal(signal.SIGTERM)
         cached_until = time.monotonic() + DNS_CACHE_SECONDS
         call_until(lambda: time.monotonic() > cached_until)
         for pod in old:
-            assert not passes(pod.template["spec"]["containers"][0]["readinessProbe"], pod)
+            assert not passes("readinessProbe", pod)
         release.publish(new)
         call_until(lambda: all(pod.process.poll() is not None for pod in old))
         assert rows(channel) == ITEM.tolist()

@@ -6,8 +6,10 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
+from safetensors.numpy import load_file
 
 from tests.support.wire import ROOT
 
@@ -33,15 +35,19 @@ def services():
     return read
 
 
+def as_written(name):
+    return yaml.safe_load((DEPLOY_DIR / name).read_text())
+
+
 def test_ports_are_on_loopback_and_images_are_pinned():
-    services = yaml.safe_load((DEPLOY_DIR / "compose.yaml").read_text())["services"]
-    for service in services.values():
+    for service in as_written("compose.yaml")["services"].values():
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
         assert "build" in service or re.search(r":v?\d+\.\d+\.\d+$", service["image"])
 
 
 def test_what_is_mounted_from_the_tree_exists(services):
-    volumes = [volume for service in services().values() for volume in service["volumes"]]
+    sharded = services("compose.shards.yaml")
+    volumes = [volume for service in sharded.values() for volume in service["volumes"]]
     sources = [Path(volume["source"]) for volume in volumes if volume["type"] == "bind"]
     assert sources
     assert [source for source in sources if not source.exists()] == []
@@ -52,10 +58,11 @@ def test_what_is_mounted_from_the_tree_exists(services):
     [({}, "volume", "/demo"), ({"EMBAG_MODEL": "/data/my shop"}, "bind", "/data/my shop")],
 )
 def test_one_variable_mounts_and_serves_a_model(services, variables, kind, path):
-    embag = services(**variables)["embag"]
-    [volume] = embag["volumes"]
-    assert (volume["type"], volume["target"], volume["read_only"]) == (kind, path, True)
-    assert embag["command"] == [path]
+    sharded = services("compose.shards.yaml", **variables)
+    for server in services(**variables)["embag"], *(sharded[f"shard-{i}"] for i in range(3)):
+        [volume] = server["volumes"]
+        assert (volume["type"], volume["target"], volume["read_only"]) == (kind, path, True)
+        assert server["command"][-1] == path
 
 
 def test_variables_pick_the_load_and_its_traffic(services):
@@ -70,3 +77,20 @@ def test_the_gpu_override_builds_the_cuda_target_and_reserves_a_gpu(services):
     assert (embag["build"]["context"], embag["build"]["target"]) == (str(ROOT), "cuda")
     [device] = embag["deploy"]["resources"]["reservations"]["devices"]
     assert device["capabilities"] == ["gpu"]
+
+
+def test_the_shards_arguments_serve_the_demo_through_the_router(network, demo_model):
+    services = as_written("compose.shards.yaml")["services"]
+    names = [*services["embag"]["depends_on"], "embag"]
+    for name in names:
+        command = [
+            word.replace("${EMBAG_MODEL:-/demo}", "/demo") for word in services[name]["command"]
+        ]
+        server = network.start(command, {"/demo": demo_model.parent})
+        server.connect(server.wait_for_log(r"serving at (\S+)")[1])
+        network.names[name] = [server.host]
+
+    rows = server.pool("table_00", range(6), bag_size=1)
+    np.testing.assert_array_equal(rows, load_file(demo_model)["table_00"][:6])
+    [scraped] = as_written("prometheus/targets.shards.yml")
+    assert set(scraped["targets"]) == {f"{name}:9464" for name in names}

@@ -1,0 +1,1 @@
+- targets: ["embag:9464", "shard-0:9464", "shard-1:9464", "shard-2:9464"]

@@ -1,0 +1,1 @@
+- targets: ["embag:9464"]
