@@ -74,3 +74,66 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "1% of calls to {{ $labels.instance }} wait over {{ $value | humanizeDuration }} for the GPU"
+
+      - alert: EmbagShedding
+        expr: sum by (instance, reason) (rate(embag_shed_total[1m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is overloaded ({{ $labels.reason }}), and has been refusing calls for 10 minutes"
+
+      - alert: EmbagShardDown
+        expr: embag_shard_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The router {{ $labels.instance }} reaches no replica of shard {{ $labels.shard }}"
+
+      - alert: EmbagCertificateExpiring
+        expr: embag_tls_certificate_expiry_timestamp_seconds - time() < 604800
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of {{ $labels.instance }} has {{ $value | humanizeDuration }} left"
+
+  - name: embag-models
+    rules:
+      - alert: EmbagVersionFailing
+        expr: embag_model_failed_versions > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load a version of {{ $labels.model }}; `embag models` says why"
+
+      - alert: EmbagDeltaStuck
+        expr: embag_model_stuck_deltas > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot apply a delta of {{ $labels.model }}; `embag models` says why"
+
+      - alert: EmbagVersionsDiffer
+        expr: >-
+          max by (namespace, model) (embag_model_version)
+          - min by (namespace, model) (embag_model_version) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Servers have held different versions of {{ $labels.model }} for 30 minutes"
+
+      # Under steady updates some server is always a little behind, so the comparison is with the past.
+      - alert: EmbagRevisionLagging
+        expr: >-
+          max by (namespace, model) (min_over_time(embag_model_revision[10m]))
+          - min by (namespace, model) (embag_model_revision) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A server lacks {{ $value }} updates of {{ $labels.model }} that another has had for 10 minutes"
+
+      - alert: EmbagModelStale
+        expr: max by (namespace, model) (embag_model_revision_age_seconds) > 604800
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} has had no new version or update for {{ $value | humanizeDuration }}"

@@ -121,3 +121,99 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: 1% of calls to bad wait over 30ms for the GPU}
+
+  - name: a burst of shedding is not an overload
+    interval: 15s
+    input_series:
+      - {series: 'embag_shed_total{instance="bad", reason="queue"}', values: 0+1x60}
+      - {series: 'embag_shed_total{instance="good", reason="queue"}', values: 0x40 900x20}
+    alert_rule_test:
+      - alertname: EmbagShedding
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, reason: queue}
+            exp_annotations: {summary: "bad is overloaded (queue), and has been refusing calls for 10 minutes"}
+
+  - name: a shard may be out of reach for a moment
+    interval: 1m
+    input_series:
+      - {series: 'embag_shard_up{instance="bad", shard="2"}', values: 1 0 0}
+      - {series: 'embag_shard_up{instance="good", shard="2"}', values: 1 1 0}
+    alert_rule_test:
+      - alertname: EmbagShardDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad, shard: "2"}
+            exp_annotations: {summary: The router bad reaches no replica of shard 2}
+
+  - name: a certificate alerts in its last week
+    interval: 1m
+    input_series:
+      - {series: 'embag_tls_certificate_expiry_timestamp_seconds{instance="bad"}', values: 522000x60}
+      - {series: 'embag_tls_certificate_expiry_timestamp_seconds{instance="good"}', values: 691200x60}
+    alert_rule_test:
+      - alertname: EmbagCertificateExpiring
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: The certificate of bad has 6d 0h 0m 0s left}
+
+  - name: files that are still being copied may fail for a while
+    interval: 1m
+    input_series:
+      - {series: 'embag_model_failed_versions{instance="bad", model="shop"}', values: 1x15}
+      - {series: 'embag_model_failed_versions{instance="good", model="shop"}', values: 0 1x14}
+      - {series: 'embag_model_stuck_deltas{instance="bad", model="shop"}', values: 0 3x5}
+      - {series: 'embag_model_stuck_deltas{instance="good", model="shop"}', values: 0 0 3x4}
+    alert_rule_test:
+      - alertname: EmbagVersionFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, model: shop}
+            exp_annotations: {summary: bad cannot load a version of shop; `embag models` says why}
+      - alertname: EmbagDeltaStuck
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, model: shop}
+            exp_annotations: {summary: bad cannot apply a delta of shop; `embag models` says why}
+
+  - name: versions may differ during a swap, and between namespaces
+    interval: 1m
+    input_series:
+      - {series: 'embag_model_version{instance="a", model="bad"}', values: 1x40}
+      - {series: 'embag_model_version{instance="b", model="bad"}', values: 2x40}
+      - {series: 'embag_model_version{instance="a", model="good"}', values: 1x40}
+      - {series: 'embag_model_version{instance="b", model="good"}', values: 1x20 2x20}
+      - {series: 'embag_model_version{instance="c", model="good", namespace="staging"}', values: 9x40}
+    alert_rule_test:
+      - alertname: EmbagVersionsDiffer
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations: {summary: Servers have held different versions of bad for 30 minutes}
+
+  - name: a server that takes no updates lags, but not one that trails or meets a new version first
+    interval: 1m
+    input_series:
+      - {series: 'embag_model_revision{instance="a", model="bad"}', values: 7x40}
+      - {series: 'embag_model_revision{instance="b", model="bad"}', values: 7x10 9x30}
+      - {series: 'embag_model_revision{instance="a", model="good"}', values: 0+1x27 0+1x12}
+      - {series: 'embag_model_revision{instance="b", model="good"}', values: 3+1x35 8+1x4}
+    alert_rule_test:
+      - alertname: EmbagRevisionLagging
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations: {summary: A server lacks 2 updates of bad that another has had for 10 minutes}
+
+  - name: a model is stale after a week without a change
+    interval: 1m
+    input_series:
+      - {series: 'embag_model_revision_age_seconds{instance="a", model="bad"}', values: 691200x15}
+      - {series: 'embag_model_revision_age_seconds{instance="a", model="good"}', values: 518400x15}
+    alert_rule_test:
+      - alertname: EmbagModelStale
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, model: bad}
+            exp_annotations: {summary: bad has had no new version or update for 8d 0h 0m 0s}

@@ -10,6 +10,7 @@ from itertools import product
 import pytest
 import yaml
 
+from tests.support.certificates import make_authority
 from tests.support.prometheus import prometheus
 from tests.support.server import ON_GPU, Server, refused, wait_for
 from tests.support.wire import ROOT
@@ -50,11 +51,25 @@ def test_panels_share_neither_an_id_nor_a_place():
     assert [claim for claim, count in claims.items() if count > 1] == []
 
 
+@pytest.fixture(scope="module")
+def router_metrics(demo_model, tmp_path_factory):
+    """The metrics address of a router whose certificate is about to expire."""
+    identity = make_authority(tmp_path_factory.mktemp("tls")).issue("router", days=2)
+    tls = [f"--tls-cert-file={identity.cert}", f"--tls-key-file={identity.key}"]
+    with (
+        Server("--shard=0/1", demo_model) as shard,
+        Server(f"--route={shard.address}", *tls) as router,
+    ):
+        yield router.metrics_address
+
+
 @pytest.mark.parametrize("device", [{"env": {"EMBAG_DEVICE": "cpu"}}, ON_GPU], ids=["cpu", "gpu"])
-def test_every_query_is_valid_and_has_data_unless_it_lacks_a_gpu(demo_model, device, tmp_path):
+def test_every_query_is_valid_and_has_data_unless_it_lacks_a_gpu(
+    demo_model, router_metrics, device, tmp_path
+):
     with (
         Server(demo_model, **device) as demo_server,
-        prometheus(tmp_path, demo_server.metrics_address) as query,
+        prometheus(tmp_path, demo_server.metrics_address, router_metrics) as query,
     ):
 
         def has_data(expression):
@@ -69,6 +84,7 @@ def test_every_query_is_valid_and_has_data_unless_it_lacks_a_gpu(demo_model, dev
             )
 
         wait_for(traffic_shows)
+        wait_for(lambda: has_data("rate(embag_shard_errors_total[1m])"))
         queries = PANEL_QUERIES + ALERT_QUERIES
         empty = [expression for expression in queries if not has_data(expression)]
         need_a_gpu = [expression for expression in queries if "embag_gpu_" in expression]
@@ -77,5 +93,6 @@ def test_every_query_is_valid_and_has_data_unless_it_lacks_a_gpu(demo_model, dev
         # A crowded machine may make any lookup slow.
         assert firing - {"EmbagSlowLookups", "EmbagGpuQueueing"} == {
             "EmbagBadCalls",
+            "EmbagCertificateExpiring",
             "EmbagMissingIds",
         }
