@@ -140,8 +140,9 @@ def test_a_version_appears_with_its_index_in_one_rename(tmp_path, monkeypatch):
     index = json.loads((version / "model.safetensors.index.json").read_text())
     assert index["weight_map"] == dict.fromkeys(["shop.keys", "shop"], "model.safetensors")
     assert "version 7 is higher" in str(export(version, tmp_path / "shop/6", quiet=True))
-    with pytest.raises(ExportError, match="never replaced; the next is 8"):
-        export(ROWS, tmp_path / "shop/6")
+    for taken in ["6", "006"]:
+        with pytest.raises(ExportError, match="never replaced; the next is 8"):
+            export(ROWS, version.with_name(taken))
     with pytest.raises(ExportError, match="cannot be quantised"):
         export(ROWS + np.inf, tmp_path / "shop/8", quantize=8)
     assert sorted(os.listdir(version.parent)) == ["6", "7"]

@@ -111,6 +111,7 @@ def test_a_delta_belongs_in_a_version_unless_its_base_is_named(version, tmp_path
 
 def test_numbers_follow_each_other_and_are_never_reused(version, refused):
     assert [export_delta(ONE_ROW, version).number for _ in range(2)] == [1, 2]
+    (version / "deltas/2.safetensors").rename(version / "deltas/002.safetensors")
     refused(export_delta, ONE_ROW, "a delta is never replaced", number=2)
     refused(export_difference, MODEL, "must be delta 3, not 4", number=4)
     assert "only once it has delta 3" in str(export_delta(ONE_ROW, version, number=4))

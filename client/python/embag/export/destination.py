@@ -14,11 +14,11 @@ _VERSION_FILE = "model.safetensors"
 
 
 def is_version(path: Path) -> bool:
-    return bool(re.fullmatch(r"[1-9][0-9]{0,18}", path.name))
+    return bool(re.fullmatch(r"0*[1-9][0-9]{0,18}", path.name))
 
 
-def versions_in(folder: Path) -> list[int]:
-    return [int(path.name) for path in folder.iterdir() if is_version(path) and path.is_dir()]
+def versions_in(folder: Path) -> dict[int, Path]:
+    return {int(path.name): path for path in folder.glob("*") if is_version(path)}
 
 
 def model_name(output: Path) -> str:
@@ -28,10 +28,12 @@ def model_name(output: Path) -> str:
 
 def check(output: Path, source: Path | None) -> None:
     if is_version(output):
-        if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        versions = versions_in(output.parent)
+        same = versions.get(int(output.name))  # It may be padded with zeros.
+        if same and (same != output or not same.is_dir() or any(same.iterdir())):
             raise ExportError(
-                f"the version {quote(output)} exists, and is never replaced; "
-                f"the next is {max([int(output.name), *versions_in(output.parent)]) + 1}"
+                f"the version {quote(same)} exists, and is never replaced; "
+                f"the next is {max(versions) + 1}"
             )
     elif output.suffix.lower() != ".safetensors" or output.is_dir():
         raise ExportError(

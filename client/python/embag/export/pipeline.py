@@ -30,7 +30,7 @@ def run(given: object, output: Path, options: Options, *, show_progress: bool) -
             f"no pooling is declared for {some_of(undeclared)}, so bags are SUMMED unless a call "
             "says otherwise; declare how each was trained with --pooling [TABLE=]MODE"
         )
-    versions = destination.versions_in(output.parent) if destination.is_version(output) else []
+    versions = destination.versions_in(output.parent) if destination.is_version(output) else {}
     if versions and max(versions) > int(output.name):
         source.notes.append(f"version {max(versions)} is higher, so a server keeps to that one")
     reports = {name: _report(table, losses.get(name)) for name, table in tables.items()}

@@ -1,6 +1,7 @@
 """The model that a delta changes, read as a server reads it, and the deltas that it already has."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass, replace
 from itertools import count, takewhile
 from pathlib import Path
@@ -48,21 +49,22 @@ def delta_path(folder: Path, number: int) -> Path:
     return folder / conventions.DELTAS / f"{number}.safetensors"
 
 
-def numbers_in(folder: Path) -> set[int]:
-    names = (path.name for path in (folder / conventions.DELTAS).glob("*"))
-    return {int(m[1]) for name in names if (m := re.fullmatch(r"([1-9][0-9]*)\.safetensors", name))}
+def deltas_in(folder: Path) -> dict[int, Path]:
+    """By their numbers, which another writer may have padded with zeros."""
+    paths = (folder / conventions.DELTAS).glob("*.safetensors")
+    return {int(path.stem): path for path in paths if re.fullmatch(r"[0-9]+", path.stem)}
 
 
-def revision_of(numbers: set[int]) -> int:
+def revision_of(numbers: Container[int]) -> int:
     """A server applies no delta past a gap."""
     return sum(1 for _ in takewhile(numbers.__contains__, count(1)))
 
 
 class Base:
     def __init__(self, path: Path) -> None:
-        self._path = path
         self._deltas: list[dict[str, Table]] | None = None
-        self.revision = revision_of(numbers_in(path))
+        self._files = deltas_in(path)
+        self.revision = revision_of(self._files)
         with about("the base"), explained(path):
             _check_is_model(path)
             source = sources.read(path, {})
@@ -101,7 +103,7 @@ class Base:
         return History(distinct, np.concatenate(places)[::-1][last], rows)
 
     def _read_delta(self, number: int) -> dict[str, Table]:
-        with explained(path := delta_path(self._path, number)):
+        with explained(path := self._files[number]):
             source = read_safetensors(path)
             conventions.attach(source)
             for name, table in source.tables.items():
@@ -118,7 +120,7 @@ def _check_is_model(path: Path) -> None:
         return
     if path.is_dir() and (versions := destination.versions_in(path)):
         raise ExportError(
-            f"a delta belongs to one version, such as {quote(path / str(max(versions)))}"
+            f"a delta belongs to one version, such as {quote(versions[max(versions)])}"
         )
     raise ExportError("it is no model; give --base a .safetensors or .npy file, or their folder")
 

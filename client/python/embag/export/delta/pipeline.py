@@ -8,7 +8,7 @@ from pathlib import Path
 
 from embag.export import conventions, pipeline, sources, staging, writer
 from embag.export.delta import difference, rows
-from embag.export.delta.base import Base, Change, delta_path, numbers_in, revision_of
+from embag.export.delta.base import Base, Change, delta_path, deltas_in, revision_of
 from embag.export.errors import ExportError, about, quote
 from embag.export.options import Options
 from embag.export.report import DeltaReport, RowCounts
@@ -70,7 +70,7 @@ def from_difference(given: object, target: Target, options: Options) -> DeltaRep
             f"the base stands at revision {base.revision}, so a difference from it must be delta "
             f"{base.revision + 1}, not {number}"
         )
-    if isinstance(given, str | os.PathLike) and numbers_in(Path(given)):
+    if isinstance(given, str | os.PathLike) and deltas_in(Path(given)):
         raise ExportError("it has deltas of its own; fold them in with embag-server --fold-into")
     source = sources.read(given, options)
     changes = difference.changes(_tables(given, source, base, options), base, target.folder)
@@ -86,10 +86,10 @@ def _tables(given: object, source: Source, base: Base, options: Options) -> dict
 
 
 def _free_number(target: Target) -> int:
-    numbers = numbers_in(target.folder)
+    numbers = deltas_in(target.folder)
     if target.number is not None:
         if int(target.number) in numbers:
-            raise _taken(delta_path(target.folder, target.number))
+            raise _taken(numbers[int(target.number)])
         return int(target.number)
     if (revision := revision_of(numbers)) < len(numbers):
         raise ExportError(
@@ -126,7 +126,7 @@ def _write(
                 raise _taken(output)
             output = delta_path(target.folder, number := number + 1)
     staging.sync_folder(target.folder)
-    if (revision := revision_of(numbers_in(target.folder))) < number:
+    if (revision := revision_of(deltas_in(target.folder))) < number:
         notes.append(f"a server will apply it only once it has delta {revision + 1}")
     return DeltaReport(output, number, counts, contents.nbytes, notes)
 
