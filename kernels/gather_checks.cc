@@ -4,8 +4,10 @@
 #include <functional>
 #include <numeric>
 #include <span>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "embag/kernels/axis.h"
 #include "embag/kernels/gather.h"
 #include "embag/kernels/gather_nd.h"
 #include "embag/kernels/status_macros.h"
@@ -27,17 +29,11 @@ absl::StatusOr<Shape> Join(std::initializer_list<Dimensions> parts) {
   return shape;
 }
 
-absl::Status CheckShapes(const Shape& data, const Shape& indices) {
-  EMBAG_RETURN_IF_ERROR(ElementCount(data).status());
-  return ElementCount(indices).status();
-}
-
 absl::Status CheckViews(const TensorView& data, const TensorView& indices,
-                        const MutableTensorView& out, const absl::StatusOr<Shape>& out_shape) {
-  EMBAG_RETURN_IF_ERROR(out_shape.status());
+                        const MutableTensorView& out, const Shape& out_shape) {
   EMBAG_RETURN_IF_ERROR(StoredBytes(data).status());
   EMBAG_RETURN_IF_ERROR(CountIndices(indices).status());
-  return CheckOutput(out, data.dtype, *out_shape);
+  return CheckOutput(out, data.dtype, out_shape);
 }
 
 // `indices` is a list of tuples over axes of these `sizes`, the first of which is `first_axis`.
@@ -77,39 +73,56 @@ absl::Status CheckBatches(Dimensions data, Dimensions indices, int64_t batch_dim
   return absl::OkStatus();
 }
 
+// Of shapes that have passed GatherNDShape.
+GatherNDGeometry TupleGeometry(Dimensions data, Dimensions indices, int64_t batch_dims) {
+  const int64_t depth = indices.back();
+  return {.batch_dims = batch_dims,
+          .batches = Product(data.first(batch_dims)),
+          .slices = Product(data.subspan(batch_dims, depth)),
+          .tuples = Product(indices.first(indices.size() - 1).subspan(batch_dims)),
+          .depth = depth,
+          .inner = Product(data.subspan(batch_dims + depth))};
+}
+
+struct CheckedGather {
+  Shape shape;  // Of the output.
+  GatherGeometry geometry;
+};
+
+absl::StatusOr<CheckedGather> CheckGatherShapes(const Shape& data, const Shape& indices,
+                                                int64_t axis) {
+  EMBAG_ASSIGN_OR_RETURN(axis, CheckAxis(data, axis));
+  EMBAG_ASSIGN_OR_RETURN(const int64_t index_count, ElementCount(indices));
+  const Dimensions before = Dimensions(data).first(axis);
+  const Dimensions after = Dimensions(data).subspan(axis + 1);
+  EMBAG_ASSIGN_OR_RETURN(Shape shape, Join({before, indices, after}));
+  return CheckedGather{std::move(shape),
+                       {.axis = axis,
+                        .outer = Product(before),
+                        .axis_size = data[axis],
+                        .index_count = index_count,
+                        .inner = Product(after)}};
+}
+
 }  // namespace
 
 absl::StatusOr<Shape> GatherShape(const Shape& data, const Shape& indices, int64_t axis) {
-  EMBAG_RETURN_IF_ERROR(CheckShapes(data, indices));
-  const int64_t rank = std::ssize(data);
-  if (rank == 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("axis is ", axis, ", but the data is a scalar, which has no axes"));
-  }
-  const int64_t wrapped = WrapIndex(axis, rank);
-  if (!IsInside(wrapped, rank)) {
-    return absl::InvalidArgumentError(absl::StrCat("axis is ", axis, ", but must be from ", -rank,
-                                                   " to ", rank - 1, " for data of rank ", rank));
-  }
-  return Join({Dimensions(data).first(wrapped), indices, Dimensions(data).subspan(wrapped + 1)});
+  EMBAG_ASSIGN_OR_RETURN(CheckedGather checked, CheckGatherShapes(data, indices, axis));
+  return std::move(checked.shape);
 }
 
 absl::StatusOr<GatherGeometry> MakeGatherGeometry(const Shape& data, const Shape& indices,
                                                   int64_t axis) {
-  EMBAG_RETURN_IF_ERROR(GatherShape(data, indices, axis).status());
-  axis = WrapIndex(axis, std::ssize(data));
-  return GatherGeometry{.axis = axis,
-                        .outer = Product(Dimensions(data).first(axis)),
-                        .axis_size = data[axis],
-                        .index_count = Product(indices),
-                        .inner = Product(Dimensions(data).subspan(axis + 1))};
+  EMBAG_ASSIGN_OR_RETURN(const CheckedGather checked, CheckGatherShapes(data, indices, axis));
+  return checked.geometry;
 }
 
 absl::StatusOr<GatherGeometry> CheckGather(const TensorView& data, const TensorView& indices,
                                            int64_t axis, const MutableTensorView& out) {
-  EMBAG_RETURN_IF_ERROR(
-      CheckViews(data, indices, out, GatherShape(data.shape, indices.shape, axis)));
-  return MakeGatherGeometry(data.shape, indices.shape, axis);
+  EMBAG_ASSIGN_OR_RETURN(const CheckedGather checked,
+                         CheckGatherShapes(data.shape, indices.shape, axis));
+  EMBAG_RETURN_IF_ERROR(CheckViews(data, indices, out, checked.shape));
+  return checked.geometry;
 }
 
 absl::Status CheckGatherIndices(const GatherGeometry& geometry, const TensorView& indices) {
@@ -123,7 +136,8 @@ absl::Status BadIndexStatus(FirstBadIndex bad, int64_t axis, int64_t axis_size) 
 }
 
 absl::StatusOr<Shape> GatherNDShape(const Shape& data, const Shape& indices, int64_t batch_dims) {
-  EMBAG_RETURN_IF_ERROR(CheckShapes(data, indices));
+  EMBAG_RETURN_IF_ERROR(ElementCount(data).status());
+  EMBAG_RETURN_IF_ERROR(ElementCount(indices).status());
   EMBAG_RETURN_IF_ERROR(CheckBatches(data, indices, batch_dims));
   const int64_t depth = indices.back();
   const int64_t most = std::ssize(data) - batch_dims;
@@ -139,21 +153,14 @@ absl::StatusOr<Shape> GatherNDShape(const Shape& data, const Shape& indices, int
 absl::StatusOr<GatherNDGeometry> MakeGatherNDGeometry(const Shape& data, const Shape& indices,
                                                       int64_t batch_dims) {
   EMBAG_RETURN_IF_ERROR(GatherNDShape(data, indices, batch_dims).status());
-  const int64_t depth = indices.back();
-  return GatherNDGeometry{
-      .batch_dims = batch_dims,
-      .batches = Product(Dimensions(data).first(batch_dims)),
-      .slices = Product(Dimensions(data).subspan(batch_dims, depth)),
-      .tuples = Product(Dimensions(indices).first(indices.size() - 1).subspan(batch_dims)),
-      .depth = depth,
-      .inner = Product(Dimensions(data).subspan(batch_dims + depth))};
+  return TupleGeometry(data, indices, batch_dims);
 }
 
 absl::StatusOr<GatherNDGeometry> CheckGatherND(const TensorView& data, const TensorView& indices,
                                                int64_t batch_dims, const MutableTensorView& out) {
-  EMBAG_RETURN_IF_ERROR(
-      CheckViews(data, indices, out, GatherNDShape(data.shape, indices.shape, batch_dims)));
-  return MakeGatherNDGeometry(data.shape, indices.shape, batch_dims);
+  EMBAG_ASSIGN_OR_RETURN(const Shape shape, GatherNDShape(data.shape, indices.shape, batch_dims));
+  EMBAG_RETURN_IF_ERROR(CheckViews(data, indices, out, shape));
+  return TupleGeometry(data.shape, indices.shape, batch_dims);
 }
 
 absl::Status CheckGatherNDIndices(const GatherNDGeometry& geometry, const Shape& data,

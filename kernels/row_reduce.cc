@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "embag/kernels/axis.h"
 #include "embag/kernels/cpu/row_reduce.h"
 #include "embag/kernels/row_reduce_call.h"
 #include "embag/kernels/status_macros.h"
@@ -10,13 +11,17 @@
 namespace embag {
 namespace {
 
-absl::StatusOr<int64_t> ReducedAxis(const Shape& data, int64_t axis) {
-  EMBAG_RETURN_IF_ERROR(ElementCount(data).status());
-  const int64_t rank = std::ssize(data);
-  if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
-  return absl::InvalidArgumentError(
-      absl::StrCat("axis is ", axis, ", but data of shape ", ShapeToString(data), " has ",
-                   rank == 0 ? "no axes" : absl::StrCat("axes ", -rank, " to ", rank - 1)));
+// These two take what has passed CheckAxis.
+
+reduce::Geometry GeometryAround(std::span<const int64_t> data, int64_t axis) {
+  return {.outer = *ElementCount(data.first(axis)),
+          .length = data[axis],
+          .inner = *ElementCount(data.subspan(axis + 1))};
+}
+
+Shape WithoutAxis(Shape data, int64_t axis) {
+  data.erase(data.begin() + axis);
+  return data;
 }
 
 absl::Status CheckReduceOutput(const ReduceOutput& output, DataType input, const Shape& shape) {
@@ -40,16 +45,14 @@ absl::Status Run(const absl::StatusOr<reduce::Call>& call, const Context& contex
 namespace reduce {
 
 absl::StatusOr<Geometry> GeometryOf(const Shape& data, int64_t axis) {
-  EMBAG_ASSIGN_OR_RETURN(axis, ReducedAxis(data, axis));
-  return Geometry{.outer = *ElementCount(std::span(data).first(axis)),
-                  .length = data[axis],
-                  .inner = *ElementCount(std::span(data).subspan(axis + 1))};
+  EMBAG_ASSIGN_OR_RETURN(axis, CheckAxis(data, axis));
+  return GeometryAround(data, axis);
 }
 
 absl::StatusOr<Call> CheckCall(const TensorView& data,
                                std::optional<std::span<const RowAddress>> picked, int64_t axis,
                                std::span<const ReduceOutput> outputs) {
-  EMBAG_RETURN_IF_ERROR(ReducedAxis(data.shape, axis).status());
+  EMBAG_ASSIGN_OR_RETURN(axis, CheckAxis(data.shape, axis));
   Call call{.outputs = outputs};
   EMBAG_ASSIGN_OR_RETURN(call.rows.table, AsTable(data));
   Shape shape = data.shape;
@@ -61,8 +64,8 @@ absl::StatusOr<Call> CheckCall(const TensorView& data,
     call.rows.table.layout.width *= call.rows.table.rows;
     call.rows.table.rows = 1;
   }
-  EMBAG_ASSIGN_OR_RETURN(call.geometry, GeometryOf(shape, axis));
-  EMBAG_ASSIGN_OR_RETURN(const Shape out_shape, RowReduceShape(shape, axis));
+  call.geometry = GeometryAround(shape, axis);
+  const Shape out_shape = WithoutAxis(shape, axis);
   for (const ReduceOutput& output : outputs) {
     EMBAG_RETURN_IF_ERROR(CheckReduceOutput(output, data.dtype, out_shape));
   }
@@ -72,10 +75,8 @@ absl::StatusOr<Call> CheckCall(const TensorView& data,
 }  // namespace reduce
 
 absl::StatusOr<Shape> RowReduceShape(const Shape& data, int64_t axis) {
-  EMBAG_ASSIGN_OR_RETURN(axis, ReducedAxis(data, axis));
-  Shape shape = data;
-  shape.erase(shape.begin() + axis);
-  return shape;
+  EMBAG_ASSIGN_OR_RETURN(axis, CheckAxis(data, axis));
+  return WithoutAxis(data, axis);
 }
 
 absl::Status RowReduce(const TensorView& data, int64_t axis, std::span<const ReduceOutput> outputs,
