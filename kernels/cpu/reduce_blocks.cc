@@ -120,6 +120,38 @@ void CopyStrided(const std::byte* from, int64_t from_stride, std::byte* to, int6
   }
 }
 
+// Transposes [rows, columns] values of four bytes, in squares of four, and returns how many rows
+// that covers. It may read three values more. Every processor has these vectors, so there is no
+// dispatch.
+int64_t TransposeSquares(const std::byte* from, int64_t rows, int64_t columns, std::byte* to) {
+  using Four [[gnu::vector_size(16)]] = uint32_t;
+  const int64_t whole = rows - rows % 4;
+  for (int64_t column = 0; column < columns; column += 4) {
+    for (int64_t row = 0; row < whole; row += 4) {
+      const auto load = [&](int64_t i) {
+        Four values;
+        std::memcpy(&values, from + ((row + i) * columns + column) * 4, sizeof values);
+        return values;
+      };
+      const auto store = [&](int64_t i, Four values) {
+        if (column + i >= columns) return;
+        std::memcpy(to + ((column + i) * rows + row) * 4, &values, sizeof values);
+      };
+      const auto low = [](Four a, Four b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
+      const auto high = [](Four a, Four b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
+      const Four a = load(0);
+      const Four b = load(1);
+      const Four c = load(2);
+      const Four d = load(3);
+      store(0, low(low(a, c), low(b, d)));
+      store(1, high(low(a, c), low(b, d)));
+      store(2, low(high(a, c), high(b, d)));
+      store(3, high(high(a, c), high(b, d)));
+    }
+  }
+  return whole;
+}
+
 // Copies a block of few columns to `to`, in an order that fills vectors and keeps the totals'
 // order.
 template <size_t kBytes>
@@ -135,10 +167,12 @@ Block Transpose(const Block& block, std::byte* to) {
     }
     return {to, 1, rows, groups * columns};
   }
-  for (int64_t group = 0; group < groups; ++group) {
+  const int64_t group_bytes = rows * columns * kBytes;
+  for (int64_t at = 0; at < groups * group_bytes; at += group_bytes) {
+    const int64_t row = kBytes == 4 ? TransposeSquares(from + at, rows, columns, to + at) : 0;
     for (int64_t column = 0; column < columns; ++column) {
-      CopyStrided<kBytes>(from + (group * rows * columns + column) * kBytes, columns,
-                          to + (group * columns + column) * rows * kBytes, 1, rows);
+      CopyStrided<kBytes>(from + at + (row * columns + column) * kBytes, columns,
+                          to + at + (column * rows + row) * kBytes, 1, rows - row);
     }
   }
   return {to, groups * columns, rows, 1};
