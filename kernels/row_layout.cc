@@ -1,5 +1,7 @@
 #include "embag/kernels/row_layout.h"
 
+#include <bit>
+
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/shape.h"
 
@@ -23,8 +25,11 @@ const char* Name(Encoding encoding) {
 
 int64_t RowLayout::row_bytes() const {
   if (encoding == Encoding::kPlain) return width * SizeOf(dtype);
-  const int64_t per_byte = CodesPerByte(encoding);
-  return (width + per_byte - 1) / per_byte + ScaleAndBiasBytes(encoding);
+  const uint64_t per_byte = CodesPerByte(encoding);
+  // Pool asks several times for each table, and a division would show in a call of one sample.
+  const auto code_bytes =
+      static_cast<int64_t>((width + per_byte - 1) >> std::countr_zero(per_byte));
+  return code_bytes + ScaleAndBiasBytes(encoding);
 }
 
 absl::StatusOr<RowLayout> QuantisedLayout(Encoding encoding, int64_t row_bytes,

@@ -15,17 +15,24 @@ HWY_BEFORE_NAMESPACE();
 namespace embag::HWY_NAMESPACE {
 namespace {
 
+// The compiler's time goes to what models use: sums of floats and quantised rows, from AVX2 on.
+template <class Value, class Combine>
+constexpr Tiles TilesFor() {
+  constexpr bool kIsOldX86 = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
+  constexpr bool kIsWeighted = std::is_same_v<Combine, combine::WeightedSum>;
+  if (std::is_integral_v<Value>) {
+    const bool is_rare = kIsOldX86 || kIsWeighted || std::is_same_v<Combine, combine::Prod>;
+    return is_rare ? Tiles::kNone : Tiles::kOne;
+  }
+  if (kIsOldX86 || std::is_same_v<Combine, combine::Prod>) return Tiles::kOne;
+  const bool is_sum = kIsWeighted || std::is_same_v<Combine, combine::Sum>;
+  return is_sum && !std::is_same_v<Value, double> ? Tiles::kAll : Tiles::kFew;
+}
+
 template <class Format, class Accumulator, class Combine>
 constexpr cpu::FoldFunction FoldOf() {
-  constexpr bool kIsSum =
-      std::is_same_v<Combine, combine::Sum> || std::is_same_v<Combine, combine::WeightedSum>;
-  constexpr bool kIsFloat = !std::is_integral_v<typename Format::Value>;
-  constexpr bool kIsOldX86 = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
-  constexpr Tiles kTiles = kIsOldX86            ? Tiles::kOne
-                           : kIsSum && kIsFloat ? Tiles::kAll
-                           : kIsSum || kIsFloat ? Tiles::kFew
-                                                : Tiles::kOne;
-  return FoldRows<Format, Accumulator, Vectorised<Combine>, kTiles>;
+  return FoldRows<Format, Accumulator, Vectorised<Combine>,
+                  TilesFor<typename Format::Value, Combine>()>;
 }
 
 template <class Format, class Accumulator>

@@ -11,8 +11,13 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "embag/kernels/cpu/prefetch.h"
 #include "embag/kernels/element/row_format.h"
 #include "hwy/highway.h"
+
+#if HWY_TARGET & (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#error "embag's kernels need vectors of a fixed size: add this target to HWY_DISABLED_TARGETS"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace embag::HWY_NAMESPACE {
@@ -76,6 +81,7 @@ HWY_INLINE const T* Opaque(const T* pointer) {
 //   hn::Vec<D> values = row.Load(column);  // `column` is a multiple of Lanes(d).
 //
 // Load(column, offset) reads at their sum, both being such multiples. A constant `offset` is free.
+// Prefetch<kColumns>(address, width, column) asks for all that reading those columns will touch.
 template <class Format, class D>
 class RowReader;
 
@@ -87,6 +93,13 @@ class RowReader<PlainRow<T>, D> {
 
   HWY_INLINE hn::Vec<D> Load(int64_t column, int64_t offset = 0) const {
     return LoadAs(D(), Opaque(values_ + column) + offset);
+  }
+
+  template <int64_t kColumns>
+  static HWY_INLINE void Prefetch(RowAddress address, int64_t /*width*/, int64_t column) {
+    constexpr int64_t kSize = sizeof(T);
+    cpu::PrefetchLines<kColumns * kSize>(address, column * kSize);
+    if constexpr (kColumns > 1) cpu::PrefetchToRead(address, (column + kColumns) * kSize - 1);
   }
 
  private:
@@ -127,14 +140,20 @@ class RowReader<QuantisedRow<kBits>, D> {
           SpreadWords(Opaque(codes_ + column / Row::kCodesPerByte) + offset / Row::kCodesPerByte);
       const auto shifts = hn::ShiftLeft<kBits / 2>(hn::Iota(Words(), 0));
       const auto shifted = hn::Shr(words, hn::And(shifts, hn::Set(Words(), 31)));
-      if constexpr (HWY_ARCH_X86 && kLanes == 16) {
-        // The row's values fit one vector, and AVX-512 looks one up by a lane's lowest four bits.
+      if constexpr (HWY_ARCH_X86 && kLanes >= 8 && kLanes > Row::kCodeMask) {
+        // The row's values fit one vector, and AVX looks one up by a lane's lowest bits alone.
         using Indices = decltype(hn::IndicesFromVec(D(), shifted));
         return TableLookupLanes(DecodeLowBits(hn::Iota(Words(), 0)), Indices{shifted.raw});
       } else {
         return DecodeLowBits(shifted);
       }
     }
+  }
+
+  template <int64_t kColumns>
+  static HWY_INLINE void Prefetch(RowAddress address, int64_t width, uint64_t column) {
+    cpu::PrefetchLines<kColumns / Row::kCodesPerByte + 1>(address, column / Row::kCodesPerByte);
+    cpu::PrefetchToRead(address, Row::CodeBytes(width) + 2 * sizeof(Parameter) - 1);
   }
 
  private:

@@ -97,17 +97,32 @@ void ConvertRow(const From* from, int64_t width, To* to) {
 }
 
 template <class Accumulator, class Output>
-void Finish(const PoolTask& task, const float* weights, int64_t count, void* accumulators,
-            void* out) {
-  auto* const row = static_cast<Accumulator*>(accumulators);
+void Finish(const PoolTask& task, int64_t begin, int64_t end, std::byte* accumulators,
+            int64_t stride_bytes) {
+  const Bags& bags = task.bags;
   const int64_t width = task.layout.width;
-  if (task.pooling != Pooling::kSum) {
-    const auto divisor = Divisor<Accumulator>(task.pooling, weights, count);
-    if (divisor != 1) Divide(row, width, divisor);
+  const auto row_of = [&](int64_t bag) {
+    return reinterpret_cast<Accumulator*>(accumulators + (bag - begin) * stride_bytes);
+  };
+  const bool is_scaled = task.pooling != Pooling::kSum || task.normalize;
+  for (int64_t bag = begin; is_scaled && bag < end; ++bag) {
+    Accumulator* const row = row_of(bag);
+    if (task.pooling != Pooling::kSum) {
+      const int64_t first = bags.offsets[bag];
+      const auto divisor = Divisor<Accumulator>(task.pooling, cpu::WeightsFrom(bags, first),
+                                                bags.offsets[bag + 1] - first);
+      if (divisor != 1) Divide(row, width, divisor);
+    }
+    if (task.normalize) Normalize(row, width);
   }
-  if (task.normalize) Normalize(row, width);
   if constexpr (!std::is_same_v<Accumulator, Output>) {
-    ConvertRow(row, width, static_cast<Output*>(out));
+    // Rows that lie end to end are converted as one.
+    const bool is_dense = task.out.stride_bytes == width * int64_t{sizeof(Output)};
+    const int64_t together = is_dense ? end - begin : 1;
+    for (int64_t bag = begin; bag < end; bag += together) {
+      ConvertRow(row_of(bag), together * width,
+                 reinterpret_cast<Output*>(cpu::ResultOf(task, bag)));
+    }
   }
 }
 
@@ -134,10 +149,12 @@ HWY_EXPORT(FloatFinishFor);
 
 // Signed and unsigned integers lose their upper bits alike.
 template <class Output>
-void Narrow(const PoolTask& task, const float* /*weights*/, int64_t /*count*/, void* accumulators,
-            void* out) {
-  std::copy_n(static_cast<const uint64_t*>(accumulators), task.layout.width,
-              static_cast<Output*>(out));
+void Narrow(const PoolTask& task, int64_t begin, int64_t end, std::byte* accumulators,
+            int64_t stride_bytes) {
+  for (int64_t bag = begin; bag < end; ++bag) {
+    std::copy_n(reinterpret_cast<const uint64_t*>(accumulators + (bag - begin) * stride_bytes),
+                task.layout.width, reinterpret_cast<Output*>(cpu::ResultOf(task, bag)));
+  }
 }
 
 }  // namespace

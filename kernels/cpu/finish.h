@@ -1,6 +1,7 @@
 // From a bag's accumulators to its row of the output: the vector form of element/pool_result.h.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "embag/kernels/data_type.h"
@@ -8,10 +9,19 @@
 
 namespace embag::cpu {
 
-// Divides and normalises `accumulators` in place, then converts them into `out`, unless that is
-// where they are. `weights`, which may be null, and `count` are the bag's.
-using FinishFunction = void (*)(const PoolTask& task, const float* weights, int64_t count,
-                                void* accumulators, void* out);
+inline const float* WeightsFrom(const Bags& bags, int64_t row) {
+  return bags.weights == nullptr ? nullptr : bags.weights + row;
+}
+
+inline std::byte* ResultOf(const PoolTask& task, int64_t bag) {
+  return task.out.data + bag * task.out.stride_bytes;
+}
+
+// Divides and normalises the rows of `accumulators`, one for each of the task's bags [begin, end),
+// in place, then converts them into the task's output, unless that is where they are.
+// Rows that are not there lie end to end.
+using FinishFunction = void (*)(const PoolTask& task, int64_t begin, int64_t end,
+                                std::byte* accumulators, int64_t stride_bytes);
 
 // Null if the accumulators are the result already. Integers are only narrowed, and wrap.
 FinishFunction FinishFor(const PoolTask& task, DataType accumulator);

@@ -14,44 +14,57 @@
 #include "embag/kernels/cpu/combine-inl.h"
 #include "embag/kernels/cpu/decode-inl.h"
 #include "embag/kernels/cpu/fold.h"
+#include "embag/kernels/cpu/prefetch.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace embag::HWY_NAMESPACE {
 
-// Folds all rows of `step` over kVectors vectors of columns, which stay in registers meanwhile.
+// Folds each bag of `step` over kVectors vectors of columns, which stay in registers meanwhile. It
+// prefetches only these columns, so that every pass over wide rows keeps the memory busy.
 template <class Format, int kVectors, class D, class Reduce>
 HWY_INLINE void FoldTile(D d, const Reduce& reduce, const cpu::FoldStep& step, int64_t column) {
   using Accumulator = hn::TFromD<D>;
+  using Reader = RowReader<Format, D>;
   constexpr int64_t kLanes = hn::MaxLanes(D());
-  Accumulator* const to = static_cast<Accumulator*>(step.to) + column;
-  hn::Vec<D> tile[kVectors];
-  if (step.init != nullptr) {
-    const auto init = hn::Set(d, LoadUnaligned<Accumulator>(step.init));
+  constexpr int64_t kColumns = kVectors * kLanes;
+  const int64_t* const offsets = step.offsets.data();
+  const int64_t bags = std::ssize(step.offsets) - 1;
+  const int64_t first = offsets[0];
+  int64_t i = 0;
+  for (int64_t bag = 0; bag < bags; ++bag) {
+    auto* const to = reinterpret_cast<Accumulator*>(step.to + bag * step.to_stride_bytes) + column;
+    if (kVectors > 1 && bag < step.results_ahead) {
+      const int64_t at = bag * step.result_stride_bytes + column * step.result_value_bytes;
+      cpu::PrefetchRow(step.result_ahead + at, kColumns * step.result_value_bytes);
+    }
+    hn::Vec<D> tile[kVectors];
+    if (step.init != nullptr) {
+      const auto init = hn::Set(d, LoadUnaligned<Accumulator>(step.init));
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) tile[v] = init;
-  } else {
+      for (int v = 0; v < kVectors; ++v) tile[v] = init;
+    } else {
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) tile[v] = hn::LoadU(d, to + v * kLanes);
-  }
+      for (int v = 0; v < kVectors; ++v) tile[v] = hn::LoadU(d, to + v * kLanes);
+    }
 
-  const RowAddress* const ahead = column == 0 ? step.ahead.rows : nullptr;
-  for (int64_t i = 0; i < step.count; ++i) {
-    if (ahead != nullptr) cpu::PrefetchRow(ahead[i], step.ahead.bytes);
-    const RowReader<Format, D> row(d, step.rows[i], step.width);
+    for (const int64_t end = offsets[bag + 1] - first; i < end; ++i) {
+      Reader::template Prefetch<kColumns>(step.ahead[i], step.width, column);
+      const Reader row(d, step.rows[i], step.width);
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      const hn::Vec<D> values = row.Load(column, v * kLanes);
-      if constexpr (std::is_same_v<Reduce, Vectorised<combine::WeightedSum>>) {
-        tile[v] = reduce(d, tile[v], values, hn::Set(d, step.weights[i]));
-      } else {
-        tile[v] = reduce(d, tile[v], values);
+      for (int v = 0; v < kVectors; ++v) {
+        const hn::Vec<D> values = row.Load(column, v * kLanes);
+        if constexpr (std::is_same_v<Reduce, Vectorised<combine::WeightedSum>>) {
+          tile[v] = reduce(d, tile[v], values, hn::Set(d, step.weights[i]));
+        } else {
+          tile[v] = reduce(d, tile[v], values);
+        }
       }
     }
-  }
 
 #pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) hn::StoreU(tile[v], d, to + v * kLanes);
+    for (int v = 0; v < kVectors; ++v) hn::StoreU(tile[v], d, to + v * kLanes);
+  }
 }
 
 // Folds as many whole tiles as fit from `column` on, and moves `column` past them.
@@ -63,12 +76,14 @@ HWY_INLINE void FoldTiles(D d, const Reduce& reduce, const cpu::FoldStep& step, 
   }
 }
 
-// Each size of tile is one more copy of the loop to compile, so rare cases get few.
-enum class Tiles { kOne, kFew, kAll };
+// Each size of tile is one more copy of the loop to compile, so rare cases get few, or go column by
+// column. Sixteen vectors spill on AVX2: 5% faster for rows in memory, as much slower in cache.
+enum class Tiles { kNone, kOne, kFew, kAll };
 
 // A cpu::FoldFunction. It reads nothing outside a row.
 template <class Format, class Accumulator, class Reduce, Tiles kTiles>
-void FoldRows(const cpu::FoldStep& step) {
+void FoldRows(const cpu::FoldStep& given) {
+  const cpu::FoldStep step = given;  // Or each store of a result would make GCC read it again.
   const Reduce& reduce = [&]() -> const Reduce& {
     if constexpr (std::is_empty_v<Reduce> && std::is_trivially_default_constructible_v<Reduce>) {
       static constexpr Reduce kStateless{};
@@ -83,15 +98,13 @@ void FoldRows(const cpu::FoldStep& step) {
   int64_t column = 0;
   if constexpr (kAllTiles) FoldTiles<Format, 8>(d, reduce, step, column);
   if (column == step.width) return;
-  if constexpr (kTiles != Tiles::kOne) FoldTiles<Format, 4>(d, reduce, step, column);
+  if constexpr (kTiles >= Tiles::kFew) FoldTiles<Format, 4>(d, reduce, step, column);
   if constexpr (kAllTiles) FoldTiles<Format, 2>(d, reduce, step, column);
-  FoldTiles<Format, 1>(d, reduce, step, column);
+  if constexpr (kTiles >= Tiles::kOne && kLanes > 1) FoldTiles<Format, 1>(d, reduce, step, column);
   if constexpr (kAllTiles && kLanes > 4) {
     FoldTiles<Format, 1>(hn::CappedTag<Accumulator, 4>(), reduce, step, column);
   }
-  if constexpr (kLanes > 1) {
-    FoldTiles<Format, 1>(hn::CappedTag<Accumulator, 1>(), reduce, step, column);
-  }
+  FoldTiles<Format, 1>(hn::CappedTag<Accumulator, 1>(), reduce, step, column);
 }
 
 }  // namespace embag::HWY_NAMESPACE

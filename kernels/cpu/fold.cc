@@ -1,144 +1,168 @@
 #include "embag/kernels/cpu/fold.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <tuple>
 #include <vector>
 
 #include "embag/kernels/cpu/finish.h"
+#include "embag/kernels/cpu/lookahead.h"
+#include "embag/kernels/cpu/prefetch.h"
 #include "embag/kernels/shape.h"
 
 namespace embag::cpu {
 namespace {
 
-// How far the prefetches run ahead of the fold. In tests/bench/pool_bench.py, 2 to 8 KiB measure
-// alike, and prefetching into the outer caches only is slower.
-constexpr int64_t kPrefetchBytes = 4096;
-// A row wider than one tile of registers is folded in several passes, and only the first one
-// prefetches. Short steps keep the memory busy, and the rows in cache for the other passes.
-constexpr int64_t kRowsPerStep = 32;
-// Narrow rows take few passes, and each step is a pause in their prefetches.
-constexpr int64_t kBytesPerStep = 32 << 10;
+// Rows that are wider than a tile are read in several passes, and the processor follows only so
+// many at once. 256 KiB is 7% slower at width 1024, and 8 KiB as much at width 128.
+constexpr int64_t kBytesPerStep = 64 << 10;
+constexpr int64_t kMinRowsPerStep = 8;
 // A result of quantised rows is larger than a short bag, and writing it misses the cache too.
-// 2 to 8 measure alike.
-constexpr int64_t kOutputRowsAhead = 4;
-
-// A task here may be a slice of the caller's: its offsets need not span all of its rows.
-std::span<const RowAddress> RowsOf(const PoolTask& task) {
-  const std::span<const int64_t> offsets = task.bags.offsets;
-  if (offsets.empty() || task.layout.width == 0) return {};
-  return task.bags.rows.subspan(offsets.front(), offsets.back() - offsets.front());
-}
+// 3 to 16 measure alike.
+constexpr int64_t kResultsAhead = 8;
+// Accumulators wait in the first-level cache to be finished. 2 to 8 KiB measure alike.
+constexpr int64_t kUnfinishedBytes = 8 << 10;
 
 int64_t OutputRowBytes(const PoolTask& task) { return task.layout.width * SizeOf(task.out.dtype); }
 
-// Past this, the processor has noticed that a row is read in sequence.
-int64_t PrefetchedBytes(const PoolTask& task) {
-  return std::min(task.layout.row_bytes(), kPrefetchBytes);
+// At least half of `bytes / size`, without a division, which a task of one bag would feel.
+int64_t RoughlyDivide(int64_t bytes, uint64_t size) { return bytes >> std::bit_width(size - 1); }
+
+bool AreAlike(const PoolTask& a, const PoolTask& b) {
+  const auto kind = [](const PoolTask& task) {
+    return std::tuple(task.layout.width, task.layout.dtype, task.layout.encoding, task.pooling,
+                      task.normalize, task.bags.weights == nullptr, task.out.dtype);
+  };
+  return kind(a) == kind(b);
 }
 
-// Stays kPrefetchBytes ahead of the fold, across bags and across tasks.
-class PrefetchCursor {
- public:
-  explicit PrefetchCursor(std::span<const PoolTask> tasks) : tasks_(tasks) {
-    PrefetchNow(kPrefetchBytes);
-  }
+std::byte* AtLeast(int64_t bytes, std::vector<std::byte>& buffer) {
+  if (std::ssize(buffer) < bytes) buffer.resize(bytes);
+  return buffer.data();
+}
 
-  // Moves on as `count` rows of `bytes` each are about to be folded. The fold spreads the
-  // prefetches among its loads; only where one task gives way to the next are they issued here.
-  Lookahead Advance(int64_t count, int64_t bytes) {
-    if (bytes == bytes_ && count <= std::ssize(rows_)) {
-      const Lookahead ahead{rows_.data(), bytes_};
-      rows_ = rows_.subspan(count);
-      return ahead;
-    }
-    PrefetchNow(count * InWholeLines(bytes));
-    return {};
-  }
-
- private:
-  static int64_t InWholeLines(int64_t bytes) {
-    return (bytes + kCacheLineBytes - 1) & -kCacheLineBytes;
-  }
-
-  void PrefetchNow(int64_t bytes) {
-    for (owed_bytes_ += bytes; owed_bytes_ > 0; owed_bytes_ -= InWholeLines(bytes_)) {
-      while (rows_.empty()) {
-        if (tasks_.empty()) return;
-        rows_ = RowsOf(tasks_.front());
-        bytes_ = PrefetchedBytes(tasks_.front());
-        tasks_ = tasks_.subspan(1);
-      }
-      PrefetchRow(rows_.front(), bytes_);
-      rows_ = rows_.subspan(1);
-    }
-  }
-
-  std::span<const PoolTask> tasks_;   // Not yet reached.
-  std::span<const RowAddress> rows_;  // What is left of the task that was reached last.
-  int64_t bytes_ = 0;                 // To prefetch of each of `rows_`.
-  int64_t owed_bytes_ = 0;
-};
-
-// One thread's walk over some tasks.
+// One thread's walk over some tasks, which it cuts into steps. Most steps take many whole bags, so
+// that a short bag costs no call of its own.
 class Walk {
  public:
-  explicit Walk(std::span<const PoolTask> tasks) : cursor_(tasks) {}
+  Walk(std::span<const PoolTask> tasks, PlanFunction plan_for, const Context& context)
+      : plan_for_(plan_for), context_(context), lookahead_(tasks) {}
 
-  void FoldTask(const PoolTask& task, const FoldPlan& plan) {
-    const Bags& bags = task.bags;
-    const FinishFunction finish = FinishFor(task, plan.accumulator);
-    void* const scratch = plan.accumulator == task.out.dtype ? nullptr : Row(scratch_, task);
-    const int64_t prefetched_bytes = PrefetchedBytes(task);
-    const int64_t prefetched_out_bytes = std::min(OutputRowBytes(task), kPrefetchBytes);
-    const int64_t rows_per_step = std::max(kRowsPerStep, kBytesPerStep / task.layout.row_bytes());
-    FoldStep step{.width = task.layout.width, .reduce = plan.reduce};
-
-    for (int64_t bag = 0; bag < bags.count(); ++bag) {
-      std::byte* const out = task.out.data + bag * task.out.stride_bytes;
-      const int64_t begin = bags.offsets[bag];
-      const int64_t end = bags.offsets[bag + 1];
-      step.init = plan.init;
-      step.to = scratch != nullptr ? scratch : out;
-      if (bag + kOutputRowsAhead < bags.count()) {
-        PrefetchRow(out + kOutputRowsAhead * task.out.stride_bytes, prefetched_out_bytes);
-      }
-      int64_t row = begin;
-      do {  // An empty bag takes one step too, which stores `init`.
-        const int64_t most = std::min(rows_per_step, end - row);
-        step.rows = bags.rows.data() + row;
-        step.count = std::find(step.rows, step.rows + most, nullptr) - step.rows;
-        const bool is_default = step.count == 0 && most > 0;
-        if (is_default) step.count = 1;
-        step.weights = WeightsFrom(bags, row);
-        step.ahead = cursor_.Advance(step.count, prefetched_bytes);
-        is_default ? FoldDefaultRow(task, plan, step) : plan.fold(step);
-        step.init = nullptr;
-        row += step.count;
-      } while (row < end);
-      if (finish != nullptr) finish(task, WeightsFrom(bags, begin), end - begin, step.to, out);
+  void Fold(const PoolTask& task) {
+    if (task_ == nullptr || !AreAlike(task, *task_)) SetUpFor(task);
+    task_ = &task;
+    const int64_t bags = task.bags.count();
+    const bool is_in_place = plan_.accumulator == task.out.dtype;
+    step_.result_stride_bytes = task.out.stride_bytes;
+    step_.to_stride_bytes = is_in_place ? task.out.stride_bytes : accumulator_bytes_;
+    for (int64_t bag = 0; bag < bags && !is_abandoned_;) {
+      const int64_t most = std::min(bags_per_step_, bags - bag);
+      step_.init = plan_.init;
+      step_.to = is_in_place ? ResultOf(task, bag) : AtLeast(most * accumulator_bytes_, scratch_);
+      step_.results_ahead = bags - bag - kResultsAhead;
+      if (step_.results_ahead > 0) step_.result_ahead = ResultOf(task, bag + kResultsAhead);
+      const int64_t end = bag + FoldSomeOf(task.bags.offsets.subspan(bag, most + 1));
+      if (finish_ != nullptr) finish_(task, bag, end, step_.to, step_.to_stride_bytes);
+      bag = end;
     }
   }
 
  private:
-  static const float* WeightsFrom(const Bags& bags, int64_t row) {
-    return bags.weights == nullptr ? nullptr : bags.weights + row;
+  void SetUpFor(const PoolTask& task) {
+    plan_ = plan_for_(task);
+    finish_ = FinishFor(task, plan_.accumulator);
+    row_bytes_ = task.layout.row_bytes();
+    accumulator_bytes_ = task.layout.width * SizeOf(plan_.accumulator);
+    rows_per_step_ =
+        std::clamp(RoughlyDivide(kBytesPerStep, row_bytes_), kMinRowsPerStep, Lookahead::kMaxRows);
+    const int64_t unfinished_bags = RoughlyDivide(kUnfinishedBytes, accumulator_bytes_);
+    bags_per_step_ = finish_ == nullptr ? rows_per_step_ : std::max<int64_t>(unfinished_bags, 1);
+    step_.width = task.layout.width;
+    step_.reduce = plan_.reduce;
+    step_.result_value_bytes = SizeOf(task.out.dtype);
   }
 
-  // Room for one row of any accumulator.
-  static void* Row(std::vector<std::byte>& buffer, const PoolTask& task) {
-    buffer.resize(std::max(buffer.size(), task.layout.width * sizeof(double)));
-    return buffer.data();
+  // Folds the first few of these bags, and returns how many.
+  int64_t FoldSomeOf(std::span<const int64_t> offsets) {
+    const int64_t first = offsets.front();
+    const int64_t end = FirstDefault(first, std::min(first + rows_per_step_, offsets.back()));
+    const std::span<const int64_t> whole = BagsBefore(end, offsets);
+    if (whole.size() == 1) {
+      FoldInRuns(first, offsets[1]);
+      return 1;
+    }
+    Prepare(whole);
+    plan_.fold(step_);
+    return std::ssize(whole) - 1;
   }
 
-  void FoldDefaultRow(const PoolTask& task, const FoldPlan& plan, FoldStep step) {
-    const auto* const row =
-        static_cast<RowAddress>(task.default_row != nullptr ? task.default_row : Row(zeros_, task));
-    step.rows = &row;
-    plan.fold_default_row(step);
+  // The offsets of those bags that end by `row`.
+  static std::span<const int64_t> BagsBefore(int64_t row, std::span<const int64_t> offsets) {
+    if (offsets.back() <= row) return offsets;
+    return {offsets.begin(), std::ranges::find_if(offsets, [=](int64_t at) { return at > row; })};
   }
 
-  PrefetchCursor cursor_;
+  // The first of rows [begin, end) that stands for the default row, or `end`.
+  int64_t FirstDefault(int64_t begin, int64_t end) const {
+    const RowAddress* const rows = task_->bags.rows.data();
+    return std::find(rows + begin, rows + end, nullptr) - rows;
+  }
+
+  // Gives the step these bags, and asks the context whether to go on if it is time to.
+  void Prepare(std::span<const int64_t> offsets) {
+    const int64_t rows = offsets.back() - offsets.front();
+    step_.offsets = offsets;
+    step_.rows = task_->bags.rows.data() + offsets.front();
+    step_.weights = WeightsFrom(task_->bags, offsets.front());
+    step_.ahead = lookahead_.Advance(rows, row_bytes_);
+    unchecked_bytes_ += rows * std::max(row_bytes_, kCacheLineBytes) +
+                        (std::ssize(offsets) - 1) * accumulator_bytes_;
+    if (unchecked_bytes_ < Context::kBytesBetweenChecks) return;
+    unchecked_bytes_ = 0;
+    is_abandoned_ = context_.Abandoned();
+  }
+
+  // For a bag that is too long for one step, or that holds a default row.
+  void FoldInRuns(int64_t row, int64_t end) {
+    while (row < end && !is_abandoned_) {
+      const int64_t stored_end = FirstDefault(row, std::min(row + rows_per_step_, end));
+      run_ = {row, std::max(stored_end, row + 1)};
+      Prepare(run_);
+      stored_end > row ? plan_.fold(step_) : FoldDefaultRow(step_);
+      step_.init = nullptr;
+      step_.results_ahead = 0;
+      row = run_[1];
+    }
+  }
+
+  void FoldDefaultRow(FoldStep step) {
+    const auto* const given = static_cast<RowAddress>(task_->default_row);
+    const RowAddress row = given != nullptr ? given : AtLeast(accumulator_bytes_, zeros_);
+    PrefetchRow(*step.ahead, row_bytes_);  // This fold would take it for a row of its own format.
+    step.rows = step.ahead = &row;
+    plan_.fold_default_row(step);
+  }
+
+  const PlanFunction plan_for_;
+  const Context& context_;
   std::vector<std::byte> scratch_;
   std::vector<std::byte> zeros_;
+  int64_t unchecked_bytes_ = 0;
+  bool is_abandoned_ = false;
+
+  // Kept for as long as the tasks are alike.
+  FoldPlan plan_;
+  FinishFunction finish_ = nullptr;
+  int64_t row_bytes_ = 0;
+  int64_t accumulator_bytes_ = 0;  // Of one bag.
+  int64_t rows_per_step_ = 0;
+  int64_t bags_per_step_ = 0;
+
+  const PoolTask* task_ = nullptr;
+  FoldStep step_;
+  std::array<int64_t, 2> run_ = {};
+  Lookahead lookahead_;
 };
 
 bool HasOutput(const PoolTask& task) { return task.bags.count() > 0 && task.layout.width > 0; }
@@ -172,7 +196,7 @@ std::vector<PoolTask> Slice(std::span<const PoolTask> tasks, std::span<const int
     if (first == last) continue;
     PoolTask& slice = slices.emplace_back(tasks[i]);
     slice.bags.offsets = slice.bags.offsets.subspan(first, last - first + 1);
-    slice.out.data += first * slice.out.stride_bytes;
+    slice.out.data = ResultOf(slice, first);
   }
   return slices;
 }
@@ -183,18 +207,17 @@ int64_t BytesOf(const PoolTask& task) {
 
 }  // namespace
 
-void FoldBags(std::span<const PoolTask> tasks,
-              absl::FunctionRef<FoldPlan(const PoolTask&)> plan_for, const Context& context) {
+void FoldBags(std::span<const PoolTask> tasks, PlanFunction plan_for, const Context& context) {
   const auto fold = [&](std::span<const PoolTask> part) {
-    Walk walk(part);
+    Walk walk(part, plan_for, context);
     for (const PoolTask& task : part) {
-      if (HasOutput(task)) walk.FoldTask(task, plan_for(task));
+      if (HasOutput(task)) walk.Fold(task);
     }
   };
+  if (context.threads == nullptr || context.threads->threads() == 1) return fold(tasks);
   int64_t bytes = 0;
   for (const PoolTask& task : tasks) bytes = SaturatingAdd(bytes, BytesOf(task));
-  const bool is_checked = context.is_abandoned && bytes >= Context::kBytesBetweenChecks;
-  if (PartsFor(context.threads, bytes) == 1 && !is_checked) return fold(tasks);
+  if (PartsFor(context.threads, bytes) == 1) return fold(tasks);
 
   std::vector<int64_t> task_starts = {0};
   for (const PoolTask& task : tasks.first(tasks.size() - 1)) {

@@ -10,37 +10,26 @@
 
 #include "absl/functional/function_ref.h"
 #include "embag/kernels/context.h"
-#include "embag/kernels/cpu/prefetch.h"
 #include "embag/kernels/pool.h"
 
 namespace embag::cpu {
 
-// Asks for every cache line of `row[0, bytes)`. Any address will do, null included.
-[[gnu::always_inline]] inline void PrefetchRow(RowAddress row, int64_t bytes) {
-  // From the start of the row's first line, so that no line is asked for twice.
-  int64_t at = -static_cast<int64_t>(reinterpret_cast<uintptr_t>(row) % kCacheLineBytes);
-  do {
-    PrefetchToRead(row, at);
-    at += kCacheLineBytes;
-  } while (at < bytes);
-}
-
-// Rows that will be needed soon: one to prefetch for each row that is folded.
-struct Lookahead {
-  const RowAddress* rows = nullptr;  // Null if there are none.
-  int64_t bytes = 0;                 // Of each.
-};
-
-// A run of one bag's rows, to be folded into `width` accumulators.
+// Some consecutive bags, or a run of one bag's rows. Each is folded into `width` accumulators.
 struct FoldStep {
-  const RowAddress* rows = nullptr;  // None is null.
-  int64_t count = 0;
-  const float* weights = nullptr;  // For a weighted reduction.
+  const RowAddress* rows = nullptr;   // Bag after bag. None is null.
+  const RowAddress* ahead = nullptr;  // For each of `rows`, a row to prefetch, or null.
+  const float* weights = nullptr;     // For each of `rows`, under a weighted reduction.
+  std::span<const int64_t> offsets;   // Of one bag or more, with `rows` starting at the first.
   int64_t width = 0;
   const void* reduce = nullptr;  // The functor, if it has state.
   const void* init = nullptr;    // One accumulator to start from; null continues from `to`.
-  void* to = nullptr;
-  Lookahead ahead;
+  std::byte* to = nullptr;       // The first bag's accumulators.
+  int64_t to_stride_bytes = 0;
+  // What to prefetch of the output: a row with each of the first `results_ahead` bags.
+  const std::byte* result_ahead = nullptr;
+  int64_t results_ahead = 0;
+  int64_t result_stride_bytes = 0;
+  int64_t result_value_bytes = 0;
 };
 
 using FoldFunction = void (*)(const FoldStep& step);
@@ -60,10 +49,12 @@ struct FoldPlan {
   alignas(8) std::byte init[8] = {};  // A value of type `accumulator`.
 };
 
+// Its answer may depend on a task's layout, pooling and whether it has weights.
+using PlanFunction = absl::FunctionRef<FoldPlan(const PoolTask&)>;
+
 // Folds each bag, divides and normalises it as its task says, and stores it. Under kSum the
 // accumulators are stored as they are, so that they and the output may then be integers, and an
 // empty bag gives `init`.
-void FoldBags(std::span<const PoolTask> tasks,
-              absl::FunctionRef<FoldPlan(const PoolTask&)> plan_for, const Context& context);
+void FoldBags(std::span<const PoolTask> tasks, PlanFunction plan_for, const Context& context);
 
 }  // namespace embag::cpu

@@ -120,7 +120,6 @@ class Folder : public reduce::Reducer {
     if constexpr (kVectors > 1) {
       constexpr int64_t kHalf = kVectors / 2;
       const V low = FoldLanes<kHalf>(vectors, count);
-      if (kVectors > Lanes()) return low;  // Only where the vector length is found at run time.
       const V high =
           count > kHalf ? FoldLanes<kHalf>(vectors + kHalf * Lanes(), count - kHalf) : Identity();
       return Combine(hn::ConcatEven(D(), high, low), hn::ConcatOdd(D(), high, low));

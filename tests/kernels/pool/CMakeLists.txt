@@ -1,5 +1,5 @@
 embag_test(pool
-  SOURCES conformance_test.cc gather_reduce_test.cc own_reduction_dispatched.cc
+  SOURCES abandon_test.cc conformance_test.cc gather_reduce_test.cc own_reduction_dispatched.cc
           own_reduction_static.cc own_reduction_test.cc pool_test.cc reference_pool_test.cc
   LIBRARIES embag::kernels nlohmann_json::nlohmann_json)
 # Highway settles its targets once for each translation unit.

@@ -32,6 +32,23 @@ TEST_P(PoolTest, MatchesTheReferenceOnExtremeValues) {
   ExpectLikeReference(OnCpu(), ExtremeValues());
 }
 
+// More bags and rows than one step takes, in runs of tasks whose rows are of one size.
+TEST_P(PoolTest, MatchesTheReferenceOnLongTasks) {
+  RandomPoolCases random(3, HasFusedMultiplyAdd());
+  std::vector<PoolCase> cases;
+  for (const Encoding encoding : {Encoding::kPlain, Encoding::kRowwiseUint4}) {
+    for (const Pooling pooling : kAllPoolings) {
+      const RowLayout layout{.encoding = encoding, .width = 17};
+      cases.push_back(random.Case(layout, pooling, 300));
+      cases.push_back(random.Case(layout, pooling, 1));
+      if (pooling == Pooling::kNone) continue;
+      PoolCase& long_bag = cases.emplace_back(random.Case(layout, pooling, 60));
+      long_bag.offsets = {0, 0, long_bag.offsets.back(), long_bag.offsets.back()};
+    }
+  }
+  ExpectLikeReference(OnCpu(), cases);
+}
+
 TEST(PoolThreads, DoNotChangeAnyBit) {
   RandomPoolCases random(2, /*fused_multiply_add=*/true);
   std::vector<PoolCase> cases;
