@@ -23,7 +23,7 @@ if(NOT EMBAG_KERNELS_ONLY)
 endif()
 include(cmake/install.cmake)
 
-if(EMBAG_BUILD_TESTS AND NOT EMBAG_KERNELS_ONLY)
+if(EMBAG_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()

@@ -34,8 +34,17 @@ set_source_files_properties(
 
 # A multiply and an add are fused only where the source says so, so every back end rounds alike.
 target_compile_options(embag_kernels PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
-# No server has SSSE3 without SSE4, and each instruction set is one more copy to compile.
-target_compile_definitions(embag_kernels PUBLIC $<BUILD_INTERFACE:HWY_DISABLED_TARGETS=HWY_SSSE3>)
+# For the instruction sets that Highway adds, GCC takes this option from the precompiled header.
+target_compile_options(embag_standard_headers PRIVATE -ffp-contract=off)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  # The kernels keep vectors in arrays and members, which SVE's cannot be. The same templates are
+  # compiled for a caller's own functors, so this holds for the caller too.
+  target_compile_definitions(embag_kernels PUBLIC
+    "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+else()
+  # No server has SSSE3 without SSE4, and each instruction set is one more copy to compile.
+  target_compile_definitions(embag_kernels PUBLIC $<BUILD_INTERFACE:HWY_DISABLED_TARGETS=HWY_SSSE3>)
+endif()
 if(EMBAG_SANITIZE)
   # It would keep every vector of the inlined loops on the stack, which takes minutes to compile.
   target_compile_options(embag_kernels PRIVATE -fno-sanitize-address-use-after-scope)

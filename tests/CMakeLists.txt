@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
 
 set(EMBAG_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
     "Outside conformance cases and public files; the tests that need them skip without it")
@@ -19,8 +20,11 @@ function(embag_test name)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
 endfunction()
 
-add_subdirectory(support)
 add_subdirectory(kernels)
+if(EMBAG_KERNELS_ONLY)
+  return()
+endif()
+add_subdirectory(support)
 add_subdirectory(server/base)
 add_subdirectory(server/formats)
 add_subdirectory(server/gpu)
