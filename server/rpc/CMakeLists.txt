@@ -15,6 +15,7 @@ embag_library(rpc UNITY GRPC
     parse_request.cc
     rpc_server.cc
     side_thread.cc
+    small_lookup.cc
     tensor_reply.cc
     tls.cc
     wire_call.cc

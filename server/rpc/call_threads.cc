@@ -10,6 +10,8 @@ namespace {
 constexpr auto kLongestUnpolled = std::chrono::milliseconds(10);
 // So that a flood of calls to refuse leaves time for those that were let in.
 constexpr int kMostEventsBetweenJobs = 64;
+// While no backlog is known. To look for one before every job would add 5% to a small call.
+constexpr unsigned kJobsPerLook = 4;
 
 }  // namespace
 
@@ -64,7 +66,8 @@ void CallThreads::Poll(std::unique_lock<std::mutex>& lock) {
   lock.lock();
   is_polled_ = false;
   stopped_ |= !is_running;
-  if (!jobs_.empty() && running_ < jobs_at_once_) ReadBacklog(lock, /*misses=*/1);
+  if (jobs_.empty() || running_ == jobs_at_once_) return;
+  if (++jobs_polled_ % kJobsPerLook == 0) ReadBacklog(lock, /*misses=*/1);
 }
 
 // Moves calls that wait out of sight, in gRPC or in sockets, into the queue.

@@ -36,9 +36,10 @@ class CallThreads final : public Executor {
   EventLoop& loop_;
   const int jobs_at_once_;
 
-  std::mutex mutex_;  // Guards the next four.
+  std::mutex mutex_;  // Guards the next five.
   JobQueue jobs_;
   int running_ = 0;
+  unsigned jobs_polled_ = 0;
   bool is_polled_ = false;
   bool stopped_ = false;
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <type_traits>
+#include <utility>
 #include <variant>
 
 #include "embag/kernels/status_macros.h"
@@ -10,6 +11,7 @@
 #include "google/protobuf/arena.h"
 #include "server/gpu/gpu.h"
 #include "server/rpc/parse_request.h"
+#include "server/rpc/small_lookup.h"
 #include "server/rpc/tensor_reply.h"
 #include "server/rpc/wire_call.h"
 
@@ -37,14 +39,24 @@ absl::StatusOr<Answer> RunCall(const Backend& backend, const Call& call, const C
   }
 }
 
+// The call points into `arena`.
+template <class Request>
+auto Decode(grpc::ByteBuffer& bytes, const Limits& limits, google::protobuf::Arena& arena)
+    -> decltype(ToCall(std::declval<Request>())) {
+  if constexpr (std::is_same_v<Request, v1::LookupRequest>) {
+    if (auto call = DecodeSmallLookup(bytes, limits, arena)) return *std::move(call);
+  }
+  Request& request = *Request::default_instance().New(&arena);
+  EMBAG_RETURN_IF_ERROR(ParseRequest(bytes, limits, request));
+  return ToCall(request);
+}
+
 template <class Request, class Response>
 absl::StatusOr<grpc::ByteBuffer> AnswerWithTensors(const Backend& backend, RawCall& raw) {
   alignas(std::max_align_t) char first_block[kStackArenaBytes];
   google::protobuf::Arena arena(first_block, sizeof first_block);
-  Request& request = *Request::default_instance().New(&arena);
-  EMBAG_RETURN_IF_ERROR(ParseRequest(raw.request, backend.limits(), request));
+  EMBAG_ASSIGN_OR_RETURN(const auto call, Decode<Request>(raw.request, backend.limits(), arena));
   raw.request.Clear();
-  EMBAG_ASSIGN_OR_RETURN(const auto call, ToCall(request));
 
   TensorReply reply(raw.memory);
   const auto allocate = [&](std::span<MutableTensorView> outputs) {

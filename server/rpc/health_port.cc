@@ -14,7 +14,7 @@ HealthPort::~HealthPort() {
 absl::Status HealthPort::Open(const std::string& address) {
   EMBAG_RETURN_IF_ERROR(listener_.Open({.flag = "--health-listen",
                                         .address = address,
-                                        .max_message_bytes = 64 << 10,
+
                                         .max_buffered_bytes = 32 << 20}));
   // gRPC has one set of sockets for the whole process. A thread that waited on it for probes would
   // read lookups too, and each would have to be handed over. So this one only looks now and then.

@@ -22,7 +22,6 @@ class Listener {
     std::string address;
     std::shared_ptr<grpc::ServerCredentials> credentials = grpc::InsecureServerCredentials();
     std::vector<grpc::Service*> services;  // If there are any, reflection is on too.
-    int64_t max_message_bytes = 0;
     // For what gRPC has read and for its state. Beyond it, gRPC cancels calls at random.
     int64_t max_buffered_bytes = 0;
     double max_connection_age_seconds = 0;

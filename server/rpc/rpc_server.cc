@@ -1,6 +1,5 @@
 #include "server/rpc/rpc_server.h"
 
-#include <algorithm>
 #include <chrono>
 #include <list>
 #include <optional>
@@ -96,13 +95,12 @@ class RpcServer::Parts {
   }
 
   absl::StatusOr<Listener::Options> ListenerOptions() {
-    // gRPC's own refusals cannot name our flags, so they are kept for what is far over the limits.
-    const int64_t message_bytes =
-        std::max<int64_t>(2 * readers_.limits.max_request_bytes, 256 << 20);
+    // The requests that we have let in count as gRPC's too. Its own refusals are blunt, so it gets
+    // room to read some more beside them.
+    const int64_t reading_bytes = 2 * readers_.limits.max_request_bytes + (64 << 20);
     Listener::Options listen{.flag = "--listen",
                              .address = options_.listen,
-                             .max_message_bytes = message_bytes,
-                             .max_buffered_bytes = budget_bytes() + 2 * message_bytes,
+                             .max_buffered_bytes = budget_bytes() + reading_bytes,
                              .max_connection_age_seconds = options_.max_connection_age_seconds};
     for (RawService& service : services_) listen.services.push_back(&service);
     if (options_.tls.cert_file.empty()) return listen;
