@@ -85,6 +85,11 @@ def _request(calls):
     return pb.LookupRequest(features=features).SerializeToString()
 
 
+def sums(server, calls):
+    """The server's answer to the current call, as [table, bag, column]."""
+    return _sums(_lookup(server, _request(calls)))
+
+
 class Services(contextlib.ExitStack):
     """The servers of one model. They stop when this context is left."""
 
@@ -99,8 +104,7 @@ class Services(contextlib.ExitStack):
         self._separate, self._stacked = _announced(process), _announced(process)
 
     def sums(self, calls):
-        """embag's answer to the current call, as [table, bag, column]."""
-        return _sums(_lookup(self._embag, _request(calls)))
+        return sums(self._embag, calls)
 
     def contenders(self, calls):
         """{name: (server, flags of `embag bench`)}, once each has given embag's very bits."""
