@@ -46,9 +46,18 @@ absl::StatusOr<std::vector<TableChange>> CheckUpdates(const UpdateCall& call, co
   return changes;
 }
 
+bool IsSharded(const ServedModel& served) {
+  const ModelOrigin& origin = served.versions.back()->origin();
+  return origin.shard || origin.is_outline;
+}
+
 }  // namespace
 
 absl::StatusOr<Answer> Updater::Run(const UpdateCall& call) {
+  if (const auto named = catalog_.FindModel(call.model.name); named.ok() && IsSharded(*named)) {
+    return absl::FailedPreconditionError(
+        "shards and their replicas cannot take a call as one; update them with delta files");
+  }
   if (state_ == nullptr) {
     return absl::FailedPreconditionError(
         "the server has nowhere to keep updates; start it with --state-dir, or use delta files");

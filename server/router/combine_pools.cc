@@ -38,8 +38,8 @@ PoolTask PartialBags::ToTask(const FeaturePlan& feature, const Context& context)
       .layout = layout, .bags = {rows, offsets}, .pooling = PartialPooling(feature.pooling)};
   if (!divisors.empty()) {
     const int64_t row_bytes = layout.row_bytes();
-    quotients.resize(feature.bags * row_bytes / sizeof(double) + 1);
-    auto* const sums = reinterpret_cast<std::byte*>(quotients.data());
+    quotients.resize(feature.bags * row_bytes + 1);  // So that rows of no columns have an address.
+    std::byte* const sums = quotients.data();
     task.out = {sums, layout.dtype, row_bytes};
     Pool({&task, 1}, context);
     const auto divide = layout.dtype == DataType::kFloat64 ? DivideRows<double> : DivideRows<float>;

@@ -23,8 +23,8 @@ struct PartialBags {
 
   std::vector<RowAddress> rows;
   std::vector<int64_t> offsets;
-  std::vector<double> divisors;   // For each bag, if the pooling divides.
-  std::vector<double> quotients;  // Room for the divided sums, of either type.
+  std::vector<double> divisors;  // For each bag, if the pooling divides.
+  std::vector<std::byte> quotients;
   uint32_t missing = 0;
 };
 

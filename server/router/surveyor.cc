@@ -74,7 +74,8 @@ void Surveyor::Poll(const std::stop_token& destroyed) {
 
 std::vector<absl::Status> Surveyor::Survey(const std::stop_token& stop) {
   std::vector<absl::Status> troubles = AskShards(stop);
-  if (std::ranges::any_of(listings_, &Listing::empty) && !troubles.empty()) return troubles;
+  const auto is_unheard = [](const Listing& listing) { return listing.empty(); };
+  if (!troubles.empty() && std::ranges::any_of(listings_, is_unheard)) return troubles;
   for (absl::Status& trouble : UpdateCatalog()) troubles.push_back(std::move(trouble));
   if (!troubles.empty()) return troubles;
   for (RemoteShard& shard : shards_.shards) shard.NoteSuccess();

@@ -80,6 +80,7 @@ def measure(model, whole, count, options):
                 "whole": partial(cost, whole, [], *load),
                 "routed": partial(cost, cluster.router, cluster.replicas, *load),
             }
+            contenders["routed"]()  # Until each of the router's threads has had a call.
             costs[batch] = tuple(harness.alternate(contenders, options.rounds, 0).values())
         return peak, costs
 
@@ -87,7 +88,7 @@ def measure(model, whole, count, options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--max-rows", type=int, default=200_000, help="cap on each table")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--shards", nargs="+", type=int, default=[2, 3, 8, 16])
     batches = list(services.CALLS_IN_FLIGHT)
     parser.add_argument("--batches", nargs="+", type=int, choices=batches, default=[64, 1])
@@ -101,7 +102,9 @@ def main():
             peak, costs = measure(model, whole, count, options)
             share = (peak - idle) / (model_bytes / count)
             memory.append([count, *(f"{n / 1e6:.0f}" for n in (model_bytes / count, peak, idle))])
-            targets.append(page.Target(f"{count} shards: peak less idle / share", share, at_most=1.1))
+            targets.append(
+                page.Target(f"{count} shards: peak less idle / share", share, at_most=1.1)
+            )
             for batch, (one, routed) in costs.items():
                 ratio = routed.of("seconds").over(one.of("seconds"))
                 cpu = one.of("seconds"), routed.of("front_seconds"), routed.of("shard_seconds")
