@@ -1,11 +1,12 @@
 """What sharding costs: CPU and network through a router against one server, and a shard's memory.
 
-The servers share one core and have one thread each; `embag bench` has another core.
+The servers share one core and have one thread each; the caller has another core.
 """
 
 import argparse
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,9 +18,10 @@ import services
 from tables import Calls
 
 from tests.support.cluster import Cluster
-from tests.support.server import Server, write_model
+from tests.support.server import SERVICE, Server, write_model
 
 FLAGS = ["--threads=1", "--poll-seconds=86400"]
+CALLS_IN_A_TURN = {1: 200, 64: 48, 512: 12}
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,20 @@ def traffic(shards):
     return [sum(map(int, re.findall(rf"{name}:(\d+)", sockets))) for name in counters]
 
 
-def cost(front, shards, *flags):
+def cost(front, shards, calls):
     def totals():
         seconds = [load_generator.cpu_seconds(server.process) for server in (front, *shards)]
-        calls = front.metric("embag_requests_total", method="Lookup", code="OK")
-        return np.array([calls, seconds[0], sum(seconds[1:]), *traffic(shards)])
+        return np.array([seconds[0], sum(seconds[1:]), *traffic(shards)])
 
+    requests = []
+    for _ in range(CALLS_IN_A_TURN[calls.batch]):
+        calls.advance()
+        requests.append(services.request(calls))
+    lookup = front.channel.unary_unary(f"/{SERVICE}/Lookup")
     before = totals()
-    load_generator.run(front, "--warm-up=0", *flags)
-    calls, *spent = totals() - before
-    return Cost(*(np.array(spent) / calls))
+    with ThreadPoolExecutor(services.CALLS_IN_FLIGHT[calls.batch]) as callers:
+        assert all(callers.map(lookup, requests))
+    return Cost(*(totals() - before) / len(requests))
 
 
 def idle_bytes(folder):
@@ -63,25 +69,21 @@ def idle_bytes(folder):
         return server.peak_resident_bytes()
 
 
-def measure(model, whole, count, options):
+def measure(model, whole, count, traffics, rounds):
     """Returns the highest peak of a shard while it loads, and {batch: (whole, routed) Figures}."""
     with Cluster() as cluster:
         with load_generator.on_core(load_generator.SERVER_CORE):
             cluster.start(*[model] * count, flags=FLAGS)
         peak = max(shard.peak_resident_bytes() for shard in cluster.replicas)
         costs = {}
-        for batch in options.batches:
-            calls = Calls(options.max_rows, "uniform", batch)
+        for calls in traffics:
             sums = [services.sums(server, calls) for server in (cluster.router, whole)]
             np.testing.assert_allclose(*sums, atol=1e-4)
-            in_flight = services.CALLS_IN_FLIGHT[batch]
-            load = f"--batch={batch}", f"--concurrency={in_flight}", f"--duration={options.seconds}"
             contenders = {
-                "whole": partial(cost, whole, [], *load),
-                "routed": partial(cost, cluster.router, cluster.replicas, *load),
+                "whole": partial(cost, whole, [], calls),
+                "routed": partial(cost, cluster.router, cluster.replicas, calls),
             }
-            contenders["routed"]()  # Until each of the router's threads has had a call.
-            costs[batch] = tuple(harness.alternate(contenders, options.rounds, 0).values())
+            costs[calls.batch] = tuple(harness.alternate(contenders, rounds).values())
         return peak, costs
 
 
@@ -90,16 +92,19 @@ def main():
     parser.add_argument("--max-rows", type=int, default=200_000, help="cap on each table")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--shards", nargs="+", type=int, default=[2, 3, 8, 16])
-    batches = list(services.CALLS_IN_FLIGHT)
-    parser.add_argument("--batches", nargs="+", type=int, choices=batches, default=[64, 1])
-    parser.add_argument("--seconds", type=float, default=0.5, help="of one turn")
+    parser.add_argument("--batches", nargs="+", type=int, choices=CALLS_IN_A_TURN, default=[64, 1])
     options = parser.parse_args()
 
+    traffics = [Calls(options.max_rows, "uniform", batch) for batch in options.batches]
     speed, memory, targets = [], [], []
-    with services.synthetic_model(options.max_rows) as model, services.embag_server(model) as whole:
+    with (
+        load_generator.on_core(load_generator.CLIENT_CORE),
+        services.synthetic_model(options.max_rows) as model,
+        services.embag_server(model) as whole,
+    ):
         idle, model_bytes = idle_bytes(model.parent), model.stat().st_size
         for count in options.shards:
-            peak, costs = measure(model, whole, count, options)
+            peak, costs = measure(model, whole, count, traffics, options.rounds)
             share = (peak - idle) / (model_bytes / count)
             memory.append([count, *(f"{n / 1e6:.0f}" for n in (model_bytes / count, peak, idle))])
             targets.append(

@@ -64,12 +64,12 @@ def _announced(process):
     return Peer(process, address)
 
 
-def _lookup(server, request, streamed=False):
+def _lookup(server, sent, streamed=False):
     """Returns the reply's bytes."""
     with connect(server.address) as channel:
         if not streamed:
-            return channel.unary_unary(f"/{SERVICE}/Lookup")(request)
-        [reply] = channel.stream_stream(f"/{SERVICE}/LookupStream")(iter([request]))
+            return channel.unary_unary(f"/{SERVICE}/Lookup")(sent)
+        [reply] = channel.stream_stream(f"/{SERVICE}/LookupStream")(iter([sent]))
         return reply
 
 
@@ -77,7 +77,8 @@ def _sums(reply):
     return np.stack([to_array(tensor) for tensor in pb.LookupResponse.FromString(reply).embeddings])
 
 
-def _request(calls):
+def request(calls):
+    """The current call, serialised."""
     features = [
         {"table": name, "ids": ids.tolist(), "bag_size": size}
         for name, ids, size in zip(TABLE_NAMES, calls.each, BAG_SIZES, strict=True)
@@ -87,7 +88,7 @@ def _request(calls):
 
 def sums(server, calls):
     """The server's answer to the current call, as [table, bag, column]."""
-    return _sums(_lookup(server, _request(calls)))
+    return _sums(_lookup(server, request(calls)))
 
 
 class Services(contextlib.ExitStack):
@@ -109,18 +110,18 @@ class Services(contextlib.ExitStack):
     def contenders(self, calls):
         """{name: (server, flags of `embag bench`)}, once each has given embag's very bits."""
         reply = self._folder / "reply.pb"
-        reply.write_bytes(_lookup(self._embag, _request(calls)))
+        reply.write_bytes(_lookup(self._embag, request(calls)))
         command = [harness.BUILD_DIR / "bench/idle_server", self._models, reply]
         idle = _announced(self.enter_context(started(command, {})))
         servers = {EMBAG: self._embag, PYTORCH: self._separate, STACKED: self._stacked, IDLE: idle}
-        request, expected = _request(calls), self.sums(calls)
+        sent, expected = request(calls), self.sums(calls)
         contenders = {}
         for name, server in servers.items():
             contenders[name] = server, f"--batch={calls.batch}"
             if name != PYTORCH:
                 contenders[f"{name}, streamed"] = *contenders[name], "--stream"
         for name, (server, *flags) in contenders.items():
-            answer = _sums(_lookup(server, request, streamed="--stream" in flags))
+            answer = _sums(_lookup(server, sent, streamed="--stream" in flags))
             np.testing.assert_array_equal(answer, expected, name)
         return contenders
 
