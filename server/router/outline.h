@@ -2,6 +2,7 @@
 // whose tables have their whole shapes and their settings, and no rows.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string_view>
 #include <vector>

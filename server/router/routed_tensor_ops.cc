@@ -1,9 +1,11 @@
 // The calls that work on one table as a tensor, as far as whole rows answer them.
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "embag/kernels/gather.h"

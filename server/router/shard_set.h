@@ -4,7 +4,6 @@
 #include <atomic>
 #include <chrono>
 #include <deque>
-#include <functional>
 #include <string>
 #include <utility>
 

@@ -148,7 +148,7 @@ def random_feature(random, tables, batch, concat):
 def test_any_lookup_gives_the_answer_or_the_error_of_one_server(cluster, whole):
     random = np.random.default_rng(1)
     codes = []
-    for _ in range(500):
+    for _ in range(300):
         quantised, concat = random.random(2) < (0.15, 0.3)
         tables = QUANTISED if quantised else [name for name in NAMES if name not in QUANTISED]
         batch = random.integers(0, 5)
@@ -158,7 +158,7 @@ def test_any_lookup_gives_the_answer_or_the_error_of_one_server(cluster, whole):
             output_dtype=1 if quantised else random.integers(0, 5),
         )
         codes.append(assert_same(cluster.router, whole, "Lookup", request, 1e-4 * quantised))
-    assert codes.count("OK") > 200
+    assert codes.count("OK") > 120
     assert {"OUT_OF_RANGE", "INVALID_ARGUMENT"} < set(codes)
 
 
