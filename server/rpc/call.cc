@@ -15,7 +15,7 @@ namespace embag {
 namespace {
 
 // A lookup of this size takes about ten times as long as waking a thread.
-constexpr int64_t kMostQuickBytes = 32 << 10;
+constexpr int64_t kMostShortBytes = 32 << 10;
 
 Caller CallerOf(const grpc::ServerContext& context, const std::stop_source& gone) {
   Caller caller{.gone = gone.get_token()};
@@ -89,9 +89,12 @@ class Call : Runnable {
     const auto bytes = static_cast<int64_t>(request_.Length());
     EMBAG_RETURN_IF_ERROR(lane().limits.CheckRequestBytes(bytes));
     EMBAG_RETURN_IF_ERROR(memory_->Grow(bytes));
-    const bool is_quick = endpoint_.method.cost == Cost::kAsRequest && !lane().calls_sleep &&
-                          bytes <= kMostQuickBytes;
-    return lane().executor->Submit({this, bytes, is_quick, arrival_, caller_.deadline});
+    return lane().executor->Submit({this, bytes, LengthOf(bytes), arrival_, caller_.deadline});
+  }
+
+  Job::Length LengthOf(int64_t bytes) const {
+    if (endpoint_.method.cost == Cost::kUnknown || lane().calls_sleep) return Job::Length::kUnknown;
+    return bytes <= kMostShortBytes ? Job::Length::kShort : Job::Length::kLong;
   }
 
   void Run() override { Reply(Compute()); }

@@ -6,8 +6,11 @@
 namespace embag {
 namespace {
 
-// The longest that the network goes unread. Each look costs a few microseconds.
-constexpr auto kLongestUnpolled = std::chrono::milliseconds(10);
+// The network goes unread for at most two of these. Each costs a few microseconds.
+constexpr auto kTick = std::chrono::milliseconds(10);
+// Threads that take turns find their caches cold, which adds a tenth to a lookup of 64 samples. So
+// while long jobs come one at a time, one thread does them all.
+constexpr int kJobsAfterOverlap = 64;
 // So that a flood of calls to refuse leaves time for those that were let in.
 constexpr int kMostEventsBetweenJobs = 64;
 // While no backlog is known. To look for one before every job would add 5% to a small call.
@@ -30,6 +33,7 @@ CallThreads::~CallThreads() {
 absl::Status CallThreads::Submit(const Job& job) {
   // No one is woken: this is one of our threads, and it looks at the queue next.
   const std::lock_guard lock(mutex_);
+  if (running_ > 0 || !jobs_.empty()) jobs_expecting_company_ = kJobsAfterOverlap;
   return jobs_.Push(job);
 }
 
@@ -48,15 +52,22 @@ void CallThreads::Work() {
 
 void CallThreads::RunNextJob(std::unique_lock<std::mutex>& lock) {
   const Job job = jobs_.Pop();
-  const bool wants_help =
-      ++running_ < jobs_at_once_ && (!jobs_.empty() || (!job.is_quick && !is_polled_));
+  const bool wants_help = ++running_ < jobs_at_once_ && (!jobs_.empty() || NeedsStandIn(job));
+  if (jobs_expecting_company_ > 0) --jobs_expecting_company_;
   lock.unlock();
   if (wants_help) needed_.notify_one();
   job.work->Run();
   lock.lock();
   --running_;
+  if (jobs_.empty() && !is_polled_ && job.length == Job::Length::kShort) return;
   // Twice, because after an operation has ended gRPC returns from one look without polling.
-  if (!jobs_.empty() || is_polled_) ReadBacklog(lock, /*misses=*/2);
+  ReadBacklog(lock, /*misses=*/2);
+  if (!jobs_.empty()) jobs_expecting_company_ = kJobsAfterOverlap;
+}
+
+bool CallThreads::NeedsStandIn(const Job& job) const {
+  if (is_polled_ || job.length == Job::Length::kShort) return false;
+  return job.length == Job::Length::kUnknown || jobs_expecting_company_ > 0;
 }
 
 void CallThreads::Poll(std::unique_lock<std::mutex>& lock) {
@@ -65,6 +76,7 @@ void CallThreads::Poll(std::unique_lock<std::mutex>& lock) {
   const bool is_running = loop_.FireNext();
   lock.lock();
   is_polled_ = false;
+  was_polled_ = true;
   stopped_ |= !is_running;
   if (jobs_.empty() || running_ == jobs_at_once_) return;
   if (++jobs_polled_ % kJobsPerLook == 0) ReadBacklog(lock, /*misses=*/1);
@@ -81,10 +93,10 @@ void CallThreads::ReadBacklog(std::unique_lock<std::mutex>& lock, int misses) {
 
 void CallThreads::KeepPolled() {
   while (true) {
-    std::this_thread::sleep_for(kLongestUnpolled);
+    std::this_thread::sleep_for(kTick);
     const std::lock_guard lock(mutex_);
     if (stopped_) return;
-    if (!is_polled_) needed_.notify_one();
+    if (!std::exchange(was_polled_, false) && !is_polled_) needed_.notify_one();
   }
 }
 

@@ -13,7 +13,7 @@ namespace embag {
 
 // The threads that poll the network and answer what they find. One polls while the others sleep,
 // and it runs the job that it has read itself, so a small call wakes no other thread. They join in
-// when jobs queue up, or when one takes long.
+// when jobs queue up or overlap, or when one takes many milliseconds.
 //
 // There is one more thread than may run jobs. So however long those take, calls are still read,
 // refused or queued, cancellations are seen, and health is answered.
@@ -32,17 +32,20 @@ class CallThreads final : public Executor {
   void Poll(std::unique_lock<std::mutex>& lock);
   void ReadBacklog(std::unique_lock<std::mutex>& lock, int misses);
   void KeepPolled();
+  // Whether another thread should poll while `job` runs. Needs the lock.
+  bool NeedsStandIn(const Job& job) const;
 
   EventLoop& loop_;
   const int jobs_at_once_;
 
-  std::mutex mutex_;  // Guards the next five.
+  std::mutex mutex_;  // Guards the rest.
   JobQueue jobs_;
   int running_ = 0;
   unsigned jobs_polled_ = 0;
+  int jobs_expecting_company_ = 0;  // Counts down from the last time that two jobs overlapped.
+  bool was_polled_ = false;         // Since KeepPolled last looked.
   bool is_polled_ = false;
   bool stopped_ = false;
-
   std::condition_variable needed_;
   std::vector<std::jthread> threads_;
 };

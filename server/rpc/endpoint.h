@@ -44,7 +44,7 @@ struct Lane {
   const Limits limits;
   ByteBudget budget;
   Executor* executor = nullptr;
-  bool calls_sleep = false;  // Then none is quick.
+  bool calls_sleep = false;  // As RpcOptions::waiting_calls.
   std::atomic<bool> closed = false;
   std::atomic<int> in_flight = 0;
 };

@@ -19,9 +19,15 @@ class Runnable {
 };
 
 struct Job {
+  enum class Length {
+    kShort,  // Likely to be done before another thread would be awake.
+    kLong,
+    kUnknown,  // It may even sleep.
+  };
+
   Runnable* work;
   int64_t bytes;
-  bool is_quick;  // Likely to be done before another thread would be awake.
+  Length length;
   Caller::Clock::time_point arrival;
   Caller::Clock::time_point deadline;
 };

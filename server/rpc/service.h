@@ -22,7 +22,7 @@ struct RawCall {
 // How long a method keeps its thread.
 enum class Cost {
   kUnknown,
-  kAsRequest,  // A small request is, as a rule, answered sooner than another thread wakes up.
+  kAsRequest,  // As a rule, it grows with the size of the request.
 };
 
 struct Method {

@@ -21,8 +21,9 @@ TIMEOUT_SECONDS = [30, 0.2]
 def bench(server, options, *flags):
     command = [COMMAND, "bench", f"--address={server.address}", "--json", *flags]
     command += [f"--batch={options.batch}", f"--duration={options.seconds}"]
-    # Its exit status tells of the shed calls.
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
+    result = subprocess.run(command, capture_output=True, check=False)  # Shed calls fail it.
+    assert result.stdout, result.stderr
+    return json.loads(result.stdout)
 
 
 def overload(server, options):
@@ -38,11 +39,13 @@ def overload(server, options):
         ]
         report = bench(server, options, *flags)
         assert report["unsent"] == 0, "the load generator cannot keep up; give it more CPUs"
+        # The queue is as full at the end as at the start, so the time to empty it does not count.
+        rate = report["succeeded"] / options.seconds
         yield (
             timeout,
             f"{peak:.0f}",
-            f"{report['calls_per_second']:.0f}",
-            f"{report['calls_per_second'] / peak:.0%}",
+            f"{rate:.0f}",
+            f"{rate / peak:.0%}",
             ", ".join(f"{count} {code}" for code, count in report["failed"].items()),
             f"{report['latency_ms']['p99']:.0f}",
             f"{(server.peak_resident_bytes() - idle_bytes) / 1e6:.0f}",

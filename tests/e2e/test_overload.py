@@ -18,7 +18,7 @@ ONE_MIB_REPLY = pb.LookupRequest(features=[{"table": "wide", "ids": [0], "bag_si
 # Each reads terabytes.
 ENDLESS = {
     "Lookup": pb.LookupRequest(
-        features=[{"table": "wide", "ids": [0] * 4_000_000, "bag_size": 20_000}]
+        features=[{"table": "wide", "ids": [0] * 1_000_000, "bag_size": 4000}]
     ),
     "ReduceRows": pb.ReduceRowsRequest(table="wide", reductions=[5], rows={"ids": [0] * 4_000_000}),
 }
