@@ -84,7 +84,10 @@ class Call : Runnable {
 
   absl::Status Admit() {
     EMBAG_RETURN_IF_ERROR(lane().access.Check(lane().role, caller_.authorization));
-    if (lane().closed) return absl::UnavailableError("the server is stopping; try another replica");
+    if (lane().closed) {
+      lane().called_since_closed = true;
+      return absl::UnavailableError("the server is stopping; try another replica");
+    }
     EMBAG_RETURN_IF_ERROR(caller_.Check());
     const auto bytes = static_cast<int64_t>(request_.Length());
     EMBAG_RETURN_IF_ERROR(lane().limits.CheckRequestBytes(bytes));

@@ -46,6 +46,7 @@ struct Lane {
   Executor* executor = nullptr;
   bool calls_sleep = false;  // As RpcOptions::waiting_calls.
   std::atomic<bool> closed = false;
+  std::atomic<bool> called_since_closed = false;
   std::atomic<int> in_flight = 0;
 };
 

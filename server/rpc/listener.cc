@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cmath>
 #include <string_view>
+#include <thread>
 
 #include "grpc/grpc.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
@@ -18,6 +19,9 @@ namespace {
 
 constexpr std::string_view kUnixScheme = "unix:";
 constexpr int kMaxReflectionThreads = 32;  // Each of its streams takes one.
+// For the last replies to arrive. gRPC would wait for idle clients to acknowledge its goodbye,
+// which some take seconds to do.
+constexpr auto kGoodbye = std::chrono::milliseconds(250);
 
 absl::Status CheckAddressIsFree(const std::string& address) {
   if (!address.starts_with(kUnixScheme)) return CheckTcpAddressIsFree(address);
@@ -85,10 +89,13 @@ absl::Status Listener::Open(const Options& options) {
   return absl::OkStatus();
 }
 
+void Listener::CutConnections() {
+  std::this_thread::sleep_for(kGoodbye);
+  grpc_server_cancel_all_calls(server_->c_server());
+}
+
 void Listener::Close() {
   health_.EndWatches();
-  // gRPC would wait for idle clients to acknowledge the goodbye, which some take seconds to do.
-  constexpr auto kGoodbye = std::chrono::milliseconds(250);
   server_->Shutdown(std::chrono::system_clock::now() + kGoodbye);
   loop_->Stop();
 }

@@ -33,6 +33,9 @@ class Listener {
 
   // After a failure nothing is left to close.
   absl::Status Open(const Options& options);
+  // For callers who are still sending. A call that crosses Close's goodbye would end as CANCELLED,
+  // which no one retries, while one on a connection that is cut ends as UNAVAILABLE.
+  void CutConnections();
   // Closes the connections, and waits until every call has ended.
   void Close();
 

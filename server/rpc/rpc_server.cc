@@ -36,7 +36,9 @@ class RpcServer::Parts {
   }
 
   ~Parts() {
-    if (call_threads_) listener_->Close();
+    if (!call_threads_) return;
+    if (readers_.called_since_closed) listener_->CutConnections();
+    listener_->Close();
   }
 
   absl::Status Start() {
@@ -64,6 +66,7 @@ class RpcServer::Parts {
     readers_.closed = admins_.closed = true;
     listener_->health().EndWatches();
     const auto deadline = std::chrono::steady_clock::now() + Seconds(options_.drain_seconds);
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));  // Shows whether calls still come.
     // Polled, so that the end of a call has no one to notify.
     while (readers_.in_flight != 0 || admins_.in_flight != 0) {
       if (std::chrono::steady_clock::now() >= deadline) return false;
