@@ -49,6 +49,19 @@ cpu::FoldFunction FloatFoldFor(const RowLayout& layout, Pooling pooling, bool we
   });
 }
 
+template <class Value>
+constexpr cpu::FoldFunction RoundedSumOf() {
+  if constexpr (TilesFor<Value, combine::Sum>() == Tiles::kAll) {
+    return FoldRows<PlainRow<Value>, float, Vectorised<combine::Sum>, Tiles::kAll, Value>;
+  }
+  return nullptr;
+}
+
+cpu::FoldFunction RoundedSumFor(DataType dtype) {
+  if (dtype == DataType::kFloat16) return RoundedSumOf<Float16>();
+  return dtype == DataType::kBFloat16 ? RoundedSumOf<BFloat16>() : nullptr;
+}
+
 cpu::FoldFunction WidenedFoldFor(const RowLayout& layout, Pooling pooling) {
   return VisitRowFormat(layout, [&]<class Format>(std::type_identity<Format>) {
     return UnweightedFold<Format, Widened<typename Format::Value>>(pooling);
@@ -63,10 +76,15 @@ HWY_AFTER_NAMESPACE();
 namespace embag {
 
 HWY_EXPORT(FloatFoldFor);
+HWY_EXPORT(RoundedSumFor);
 HWY_EXPORT(WidenedFoldFor);
 
 cpu::FoldFunction cpu::FloatFold(const RowLayout& layout, Pooling pooling, bool weighted) {
   return HWY_DYNAMIC_DISPATCH(FloatFoldFor)(layout, pooling, weighted);
+}
+
+cpu::FoldFunction cpu::RoundedSum(DataType dtype) {
+  return HWY_DYNAMIC_DISPATCH(RoundedSumFor)(dtype);
 }
 
 cpu::FoldFunction cpu::WidenedFold(const RowLayout& layout, Pooling pooling) {

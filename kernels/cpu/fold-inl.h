@@ -15,6 +15,7 @@
 #include "embag/kernels/cpu/decode-inl.h"
 #include "embag/kernels/cpu/fold.h"
 #include "embag/kernels/cpu/prefetch.h"
+#include "embag/kernels/cpu/store-inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,7 +23,7 @@ namespace embag::HWY_NAMESPACE {
 
 // Folds each bag of `step` over kVectors vectors of columns, which stay in registers meanwhile. It
 // prefetches only these columns, so that every pass over wide rows keeps the memory busy.
-template <class Format, int kVectors, class D, class Reduce>
+template <class Format, class Output, int kVectors, class D, class Reduce>
 HWY_INLINE void FoldTile(D d, const Reduce& reduce, const cpu::FoldStep& step, int64_t column) {
   using Accumulator = hn::TFromD<D>;
   using Reader = RowReader<Format, D>;
@@ -33,7 +34,7 @@ HWY_INLINE void FoldTile(D d, const Reduce& reduce, const cpu::FoldStep& step, i
   const int64_t first = offsets[0];
   int64_t i = 0;
   for (int64_t bag = 0; bag < bags; ++bag) {
-    auto* const to = reinterpret_cast<Accumulator*>(step.to + bag * step.to_stride_bytes) + column;
+    auto* const to = reinterpret_cast<Output*>(step.to + bag * step.to_stride_bytes) + column;
     if (kVectors > 1 && bag < step.results_ahead) {
       const int64_t at = bag * step.result_stride_bytes + column * step.result_value_bytes;
       cpu::PrefetchRow(step.result_ahead + at, kColumns * step.result_value_bytes);
@@ -45,7 +46,7 @@ HWY_INLINE void FoldTile(D d, const Reduce& reduce, const cpu::FoldStep& step, i
       for (int v = 0; v < kVectors; ++v) tile[v] = init;
     } else {
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) tile[v] = hn::LoadU(d, to + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) tile[v] = LoadAs(d, to + v * kLanes);
     }
 
     for (const int64_t end = offsets[bag + 1] - first; i < end; ++i) {
@@ -63,16 +64,16 @@ HWY_INLINE void FoldTile(D d, const Reduce& reduce, const cpu::FoldStep& step, i
     }
 
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) hn::StoreU(tile[v], d, to + v * kLanes);
+    for (int v = 0; v < kVectors; ++v) StoreAs(d, tile[v], to + v * kLanes);
   }
 }
 
 // Folds as many whole tiles as fit from `column` on, and moves `column` past them.
-template <class Format, int kVectors, class D, class Reduce>
+template <class Format, class Output, int kVectors, class D, class Reduce>
 HWY_INLINE void FoldTiles(D d, const Reduce& reduce, const cpu::FoldStep& step, int64_t& column) {
   constexpr int64_t kColumns = kVectors * hn::MaxLanes(D());
   for (; column + kColumns <= step.width; column += kColumns) {
-    FoldTile<Format, kVectors>(d, reduce, step, column);
+    FoldTile<Format, Output, kVectors>(d, reduce, step, column);
   }
 }
 
@@ -81,7 +82,7 @@ HWY_INLINE void FoldTiles(D d, const Reduce& reduce, const cpu::FoldStep& step, 
 enum class Tiles { kNone, kOne, kFew, kAll };
 
 // A cpu::FoldFunction. It reads nothing outside a row.
-template <class Format, class Accumulator, class Reduce, Tiles kTiles>
+template <class Format, class Accumulator, class Reduce, Tiles kTiles, class Output = Accumulator>
 void FoldRows(const cpu::FoldStep& given) {
   const cpu::FoldStep step = given;  // Or each store of a result would make GCC read it again.
   const Reduce& reduce = [&]() -> const Reduce& {
@@ -96,15 +97,16 @@ void FoldRows(const cpu::FoldStep& given) {
   constexpr size_t kLanes = hn::MaxLanes(d);
   constexpr bool kAllTiles = kTiles == Tiles::kAll && kLanes > 1;
   int64_t column = 0;
-  if constexpr (kAllTiles) FoldTiles<Format, 8>(d, reduce, step, column);
+  if constexpr (kAllTiles) FoldTiles<Format, Output, 8>(d, reduce, step, column);
   if (column == step.width) return;
-  if constexpr (kTiles >= Tiles::kFew) FoldTiles<Format, 4>(d, reduce, step, column);
-  if constexpr (kAllTiles) FoldTiles<Format, 2>(d, reduce, step, column);
-  if constexpr (kTiles >= Tiles::kOne && kLanes > 1) FoldTiles<Format, 1>(d, reduce, step, column);
+  if constexpr (kTiles >= Tiles::kFew) FoldTiles<Format, Output, 4>(d, reduce, step, column);
+  if constexpr (kAllTiles) FoldTiles<Format, Output, 2>(d, reduce, step, column);
+  if constexpr (kTiles >= Tiles::kOne && kLanes > 1)
+    FoldTiles<Format, Output, 1>(d, reduce, step, column);
   if constexpr (kAllTiles && kLanes > 4) {
-    FoldTiles<Format, 1>(hn::CappedTag<Accumulator, 4>(), reduce, step, column);
+    FoldTiles<Format, Output, 1>(hn::CappedTag<Accumulator, 4>(), reduce, step, column);
   }
-  FoldTiles<Format, 1>(hn::CappedTag<Accumulator, 1>(), reduce, step, column);
+  FoldTiles<Format, Output, 1>(hn::CappedTag<Accumulator, 1>(), reduce, step, column);
 }
 
 }  // namespace embag::HWY_NAMESPACE

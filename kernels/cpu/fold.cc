@@ -52,49 +52,54 @@ class Walk {
   void Fold(const PoolTask& task) {
     if (task_ == nullptr || !AreAlike(task, *task_)) SetUpFor(task);
     task_ = &task;
-    const int64_t bags = task.bags.count();
-    const bool is_in_place = plan_.accumulator == task.out.dtype;
     step_.result_stride_bytes = task.out.stride_bytes;
-    step_.to_stride_bytes = is_in_place ? task.out.stride_bytes : accumulator_bytes_;
-    for (int64_t bag = 0; bag < bags && !is_abandoned_;) {
-      const int64_t most = std::min(bags_per_step_, bags - bag);
-      step_.init = plan_.init;
-      step_.to = is_in_place ? ResultOf(task, bag) : AtLeast(most * accumulator_bytes_, scratch_);
-      step_.results_ahead = bags - bag - kResultsAhead;
-      if (step_.results_ahead > 0) step_.result_ahead = ResultOf(task, bag + kResultsAhead);
-      const int64_t end = bag + FoldSomeOf(task.bags.offsets.subspan(bag, most + 1));
-      if (finish_ != nullptr) finish_(task, bag, end, step_.to, step_.to_stride_bytes);
-      bag = end;
-    }
+    for (int64_t bag = 0; bag < task.bags.count() && !is_abandoned_;) bag = FoldFrom(bag);
   }
 
  private:
   void SetUpFor(const PoolTask& task) {
     plan_ = plan_for_(task);
     finish_ = FinishFor(task, plan_.accumulator);
+    if (finish_ == nullptr) plan_.fold_to_output = plan_.fold;
     row_bytes_ = task.layout.row_bytes();
     accumulator_bytes_ = task.layout.width * SizeOf(plan_.accumulator);
     rows_per_step_ =
         std::clamp(RoughlyDivide(kBytesPerStep, row_bytes_), kMinRowsPerStep, Lookahead::kMaxRows);
     const int64_t unfinished_bags = RoughlyDivide(kUnfinishedBytes, accumulator_bytes_);
-    bags_per_step_ = finish_ == nullptr ? rows_per_step_ : std::max<int64_t>(unfinished_bags, 1);
+    bags_per_step_ =
+        plan_.fold_to_output != nullptr ? rows_per_step_ : std::max<int64_t>(unfinished_bags, 1);
     step_.width = task.layout.width;
     step_.reduce = plan_.reduce;
     step_.result_value_bytes = SizeOf(task.out.dtype);
   }
 
-  // Folds the first few of these bags, and returns how many.
-  int64_t FoldSomeOf(std::span<const int64_t> offsets) {
-    const int64_t first = offsets.front();
-    const int64_t end = FirstDefault(first, std::min(first + rows_per_step_, offsets.back()));
-    const std::span<const int64_t> whole = BagsBefore(end, offsets);
-    if (whole.size() == 1) {
-      FoldInRuns(first, offsets[1]);
-      return 1;
+  // Folds and finishes one bag or more, and returns the next.
+  int64_t FoldFrom(int64_t bag) {
+    const PoolTask& task = *task_;
+    const int64_t left = task.bags.count() - bag;
+    const auto offsets = task.bags.offsets.subspan(bag, std::min(bags_per_step_, left) + 1);
+    const int64_t row_limit = std::min(offsets.front() + rows_per_step_, offsets.back());
+    const auto whole = BagsBefore(FirstDefault(offsets.front(), row_limit), offsets);
+    const bool has_whole_bags = whole.size() > 1;
+    const int64_t count = has_whole_bags ? std::ssize(whole) - 1 : 1;
+    const bool is_direct = has_whole_bags && plan_.fold_to_output != nullptr;
+    const bool is_in_output = is_direct || plan_.accumulator == task.out.dtype;
+
+    step_.init = plan_.init;
+    step_.to = is_in_output ? ResultOf(task, bag) : AtLeast(count * accumulator_bytes_, scratch_);
+    step_.to_stride_bytes = is_in_output ? task.out.stride_bytes : accumulator_bytes_;
+    step_.results_ahead = left - kResultsAhead;
+    if (step_.results_ahead > 0) step_.result_ahead = ResultOf(task, bag + kResultsAhead);
+    if (has_whole_bags) {
+      Prepare(whole);
+      (is_direct ? plan_.fold_to_output : plan_.fold)(step_);
+    } else {
+      FoldInRuns(offsets[0], offsets[1]);
     }
-    Prepare(whole);
-    plan_.fold(step_);
-    return std::ssize(whole) - 1;
+    if (!is_direct && finish_ != nullptr) {
+      finish_(task, bag, bag + count, step_.to, step_.to_stride_bytes);
+    }
+    return bag + count;
   }
 
   // The offsets of those bags that end by `row`.

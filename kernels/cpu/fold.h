@@ -44,12 +44,14 @@ struct FoldPlan {
 
   FoldFunction fold = nullptr;
   FoldFunction fold_default_row = nullptr;  // Needed if the task has a null address.
+  // Optional: as `fold`, but stores finished results of the output's type. It gets whole bags.
+  FoldFunction fold_to_output = nullptr;
   const void* reduce = nullptr;
   DataType accumulator = DataType::kFloat32;
   alignas(8) std::byte init[8] = {};  // A value of type `accumulator`.
 };
 
-// Its answer may depend on a task's layout, pooling and whether it has weights.
+// Its answer may depend on a task's settings and on whether it has weights, but not on its data.
 using PlanFunction = absl::FunctionRef<FoldPlan(const PoolTask&)>;
 
 // Folds each bag, divides and normalises it as its task says, and stores it. Under kSum the

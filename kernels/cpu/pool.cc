@@ -13,6 +13,10 @@ cpu::FoldPlan PlanFor(const PoolTask& task) {
   cpu::FoldPlan plan{
       .fold = cpu::FloatFold(task.layout, task.pooling, weighted),
       .fold_default_row = cpu::FloatFold({.dtype = accumulator}, task.pooling, weighted)};
+  if (task.pooling == Pooling::kSum && !weighted && !task.normalize &&
+      task.out.dtype == task.layout.dtype) {
+    plan.fold_to_output = cpu::RoundedSum(task.layout.dtype);
+  }
   const float init = combine::InitOf(task.pooling);
   accumulator == DataType::kFloat64 ? plan.SetInit(double{init}) : plan.SetInit(init);
   return plan;

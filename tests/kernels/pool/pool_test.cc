@@ -49,6 +49,23 @@ TEST_P(PoolTest, MatchesTheReferenceOnLongTasks) {
   ExpectLikeReference(OnCpu(), cases);
 }
 
+TEST_P(PoolTest, RoundsASumOnceIntoTheTablesOwn16BitType) {
+  RandomPoolCases random(4, HasFusedMultiplyAdd());
+  std::vector<PoolCase> cases;
+  for (const DataType dtype : {DataType::kFloat16, DataType::kBFloat16}) {
+    for (const int64_t width : kEdgeWidths) {
+      PoolCase c = random.Case({.dtype = dtype, .width = width}, Pooling::kSum, 20);
+      c.weights.clear();
+      c.normalize = false;
+      c.output = dtype;
+      cases.push_back(c);
+      c.offsets = {0, c.offsets.back()};  // Mostly too long for one step.
+      cases.push_back(c);
+    }
+  }
+  ExpectLikeReference(OnCpu(), cases);
+}
+
 TEST(PoolThreads, DoNotChangeAnyBit) {
   RandomPoolCases random(2, /*fused_multiply_add=*/true);
   std::vector<PoolCase> cases;
