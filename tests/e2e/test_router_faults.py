@@ -245,7 +245,9 @@ def test_a_replaced_replica_that_does_not_belong_is_refused(cluster, folder, tmp
     ]:
         cluster.replace(1, arguments=arguments)
         wait_for(lambda: reason in refusal())  # noqa: B023 - called at once
-    wait_for_failure(router, "different contents")
+    # Only a refused call has this router poll, and one that has run out of time does not.
+    [failure] = wait_for(lambda: refusal() and router.models()[0].failures)
+    assert "different contents" in failure.message
     cluster.replace(0, arguments=("--shard=0/2", other))
     wait_for(lambda: not refusal())
     assert router.pool("item", range(ROWS), bag_size=ROWS).tolist() == [[7 * ROWS] * 2]
