@@ -51,7 +51,7 @@ groups:
       - alert: EmbagSlowLookups
         expr: >-
           histogram_quantile(0.99, sum by (instance, le)
-          (rate(embag_request_duration_seconds_bucket{method="Lookup"}[5m]))) > 0.05
+          (rate(embag_request_duration_seconds_bucket{method=~"Lookup|LookupStream"}[5m]))) > 0.05
         for: 10m
         labels: {severity: warning}
         annotations:

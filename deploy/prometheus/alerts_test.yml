@@ -75,12 +75,12 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations: {summary: 10% of calls to bad do not fit its model or limits}
 
-  - name: only lookups are held to the latency bound
+  - name: only lookups, streamed ones too, are held to the latency bound
     interval: 1m
     input_series:
-      - {series: 'embag_request_duration_seconds_bucket{instance="bad", method="Lookup", le="0.05"}', values: 0+98x20}
-      - {series: 'embag_request_duration_seconds_bucket{instance="bad", method="Lookup", le="0.1"}', values: 0+100x20}
-      - {series: 'embag_request_duration_seconds_bucket{instance="bad", method="Lookup", le="+Inf"}', values: 0+100x20}
+      - {series: 'embag_request_duration_seconds_bucket{instance="bad", method="LookupStream", le="0.05"}', values: 0+98x20}
+      - {series: 'embag_request_duration_seconds_bucket{instance="bad", method="LookupStream", le="0.1"}', values: 0+100x20}
+      - {series: 'embag_request_duration_seconds_bucket{instance="bad", method="LookupStream", le="+Inf"}', values: 0+100x20}
       - {series: 'embag_request_duration_seconds_bucket{instance="good", method="Lookup", le="0.05"}', values: 0+100x20}
       - {series: 'embag_request_duration_seconds_bucket{instance="good", method="Lookup", le="+Inf"}', values: 0+100x20}
       - {series: 'embag_request_duration_seconds_bucket{instance="good", method="ReduceRows", le="5"}', values: 0+100x20}
