@@ -4,6 +4,8 @@ project(embag VERSION 0.1.0 LANGUAGES C CXX)
 option(EMBAG_BUILD_TESTS "Build the tests and benchmarks" OFF)
 option(EMBAG_KERNELS_ONLY "Build the kernel library alone, which needs no gRPC" OFF)
 option(EMBAG_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(EMBAG_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
+option(EMBAG_FUZZ "Build for libFuzzer, which needs clang" OFF)
 option(EMBAG_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/compiler.cmake)

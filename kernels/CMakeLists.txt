@@ -49,3 +49,7 @@ if(EMBAG_SANITIZE)
   # It would keep every vector of the inlined loops on the stack, which takes minutes to compile.
   target_compile_options(embag_kernels PRIVATE -fno-sanitize-address-use-after-scope)
 endif()
+if(EMBAG_FUZZ)
+  # clang takes many minutes to optimise these loops once they are instrumented.
+  target_compile_options(embag_kernels PRIVATE -O0)
+endif()

@@ -1,5 +1,7 @@
 #include "embag/kernels/shape.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -26,7 +28,10 @@ absl::StatusOr<int64_t> CheckedProduct(int64_t product, std::span<const int64_t>
 }  // namespace
 
 std::string ShapeToString(std::span<const int64_t> shape) {
-  return absl::StrCat("[", absl::StrJoin(shape.begin(), shape.end(), ", "), "]");
+  constexpr size_t kMostShown = 32;  // A caller's shape may have millions.
+  const std::span<const int64_t> shown = shape.first(std::min(shape.size(), kMostShown));
+  return absl::StrCat("[", absl::StrJoin(shown.begin(), shown.end(), ", "),
+                      shown.size() < shape.size() ? ", ...]" : "]");
 }
 
 absl::StatusOr<int64_t> ElementCount(std::span<const int64_t> shape) {

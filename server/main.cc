@@ -79,6 +79,7 @@ struct Parts {
   std::optional<Watcher> watcher;
   ThreadPool threads;
   Engine engine;
+  std::optional<Updater> updater;
   std::shared_ptr<Metrics> metrics;
   std::optional<Router> router;  // If set, it answers in place of `engine`.
   std::unique_ptr<prometheus::Exposer> exposer;
@@ -89,7 +90,8 @@ struct Parts {
 absl::Status Listen(const Flags& flags, const Backend& backend, Parts& parts) {
   RpcOptions options = flags.rpc;
   if (parts.gpu != nullptr) options.waiting_calls = kWaitingCallsPerSlot * flags.gpu.slots;
-  EMBAG_ASSIGN_OR_RETURN(parts.rpc, RpcServer::Start(options, backend, *parts.metrics));
+  Updater& updater = parts.updater.emplace(parts.catalog, parts.state.get(), flags.limits);
+  EMBAG_ASSIGN_OR_RETURN(parts.rpc, RpcServer::Start(options, backend, updater, *parts.metrics));
   if (flags.metrics_listen == "none") return absl::OkStatus();
   auto exposer = ServeMetrics(flags.metrics_listen, parts.metrics);
   if (!exposer.ok()) {

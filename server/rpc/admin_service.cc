@@ -5,21 +5,29 @@
 #include "embag/kernels/status_macros.h"
 #include "embag/v1/admin_service.pb.h"
 #include "server/rpc/parse_request.h"
+#include "server/rpc/tensor_reply.h"
+#include "server/rpc/wire_call.h"
 
 namespace embag {
 namespace {
 
-absl::StatusOr<grpc::ByteBuffer> UpdateRows(const Limits& limits, RawCall& raw) {
+absl::StatusOr<grpc::ByteBuffer> UpdateRows(Updater& updater, RawCall& raw) {
   v1::UpdateRowsRequest request;
-  EMBAG_RETURN_IF_ERROR(ParseRequest(raw.request, limits, request));
-  return absl::FailedPreconditionError(
-      "this server has nowhere to keep updates; start it with --state-dir");
+  EMBAG_RETURN_IF_ERROR(ParseRequest(raw.request, updater.limits(), request));
+  raw.request.Clear();
+  EMBAG_ASSIGN_OR_RETURN(const UpdateCall call, ToCall(request));
+  EMBAG_ASSIGN_OR_RETURN(const Answer answer, updater.Run(call));
+  v1::UpdateRowsResponse response;
+  response.set_version(answer.version);
+  response.set_revision(answer.revision);
+  return SerializeReply(response);
 }
 
 }  // namespace
 
-Service AdminService(const Limits& limits) {
-  return {"embag.v1.AdminService", {{"UpdateRows", std::bind_front(UpdateRows, limits)}}};
+Service AdminService(Updater& updater) {
+  return {"embag.v1.AdminService",
+          {{"UpdateRows", std::bind_front(UpdateRows, std::ref(updater))}}};
 }
 
 }  // namespace embag

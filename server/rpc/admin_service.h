@@ -1,11 +1,11 @@
 #pragma once
 
-#include "server/engine/limits.h"
+#include "server/engine/updater.h"
 #include "server/rpc/service.h"
 
 namespace embag {
 
-// embag.v1.AdminService.
-Service AdminService(const Limits& limits);
+// embag.v1.AdminService. `updater` must outlive it.
+Service AdminService(Updater& updater);
 
 }  // namespace embag

@@ -25,14 +25,14 @@ namespace embag {
 
 class RpcServer::Parts {
  public:
-  Parts(RpcOptions options, const Backend& backend, Metrics& metrics)
+  Parts(RpcOptions options, const Backend& backend, Updater& updater, Metrics& metrics)
       : options_(std::move(options)),
         registry_(metrics.registry()),
         readers_(MakeLane(Role::kReader, backend.limits(), budget_bytes())),
         admins_(MakeLane(Role::kAdmin, backend.limits(), quarter_budget_bytes())) {
     Add(EmbeddingService(backend), readers_);
     if (options_.is_shard) Add(ShardService(backend), readers_);
-    Add(AdminService(backend.limits()), admins_);
+    Add(AdminService(updater), admins_);
   }
 
   ~Parts() {
@@ -144,8 +144,8 @@ class RpcServer::Parts {
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const RpcOptions& options,
                                                             const Backend& backend,
-                                                            Metrics& metrics) {
-  auto parts = std::make_unique<Parts>(options, backend, metrics);
+                                                            Updater& updater, Metrics& metrics) {
+  auto parts = std::make_unique<Parts>(options, backend, updater, metrics);
   EMBAG_RETURN_IF_ERROR(parts->Start());
   return std::unique_ptr<RpcServer>(new RpcServer(std::move(parts)));
 }

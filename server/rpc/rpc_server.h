@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/engine/backend.h"
+#include "server/engine/updater.h"
 #include "server/rpc/rpc_options.h"
 #include "server/telemetry/metrics.h"
 
@@ -13,10 +14,11 @@ namespace embag {
 // The gRPC server: embag's services, health and reflection.
 class RpcServer {
  public:
-  // Starts as NOT_SERVING. `backend` and `metrics` must outlive the server. An error names the flag
-  // at fault.
+  // Starts as NOT_SERVING. `backend`, `updater` and `metrics` must outlive the server. An error
+  // names the flag at fault.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const RpcOptions& options,
-                                                          const Backend& backend, Metrics& metrics);
+                                                          const Backend& backend, Updater& updater,
+                                                          Metrics& metrics);
 
   // Closes the connections, and waits for any call that is being computed to notice.
   ~RpcServer();

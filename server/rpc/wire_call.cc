@@ -56,6 +56,20 @@ absl::StatusOr<FeatureCall> ToFeature(const v1::Feature& feature) {
   return call;
 }
 
+absl::StatusOr<TensorView> ToView(const v1::Tensor& tensor) {
+  EMBAG_ASSIGN_OR_RETURN(const std::optional<DataType> dtype,
+                         ToEnum("dtype", tensor.dtype(), kAllDataTypes));
+  if (!dtype) return absl::InvalidArgumentError("dtype is not set");
+  const Shape shape(tensor.shape().begin(), tensor.shape().end());
+  EMBAG_ASSIGN_OR_RETURN(const int64_t bytes, ByteCount(*dtype, shape));
+  if (std::ssize(tensor.data()) != bytes) {
+    return absl::InvalidArgumentError(fmt::format("data has {} bytes, but {} {} takes {}",
+                                                  tensor.data().size(), Name(*dtype),
+                                                  ShapeToString(shape), bytes));
+  }
+  return TensorView{.data = tensor.data().data(), .dtype = *dtype, .shape = shape};
+}
+
 }  // namespace
 
 absl::StatusOr<LookupCall> ToCall(const v1::LookupRequest& request) {
@@ -113,6 +127,24 @@ absl::StatusOr<ShareCall> ToCall(const v1::ShareRequest& request) {
   if (request.has_reduce_rows()) return for_share(request.reduce_rows());
   if (request.has_sample_keys()) return for_share(request.sample_keys());
   return absl::InvalidArgumentError("the request holds no call");
+}
+
+absl::StatusOr<UpdateCall> ToCall(const v1::UpdateRowsRequest& request) {
+  UpdateCall call{.model = ModelOf(request)};
+  if (request.has_if_revision()) call.if_revision = request.if_revision();
+  for (const v1::RowUpdate& wire : request.updates()) {
+    RowUpdateCall update{.table = wire.table(), .named = RowIdsOf(wire), .erase = wire.erase()};
+    update.named.ids_are_hashed_keys = wire.ids_are_hashed_keys();
+    if (wire.has_rows()) {
+      absl::StatusOr<TensorView> rows = ToView(wire.rows());
+      if (!rows.ok()) {
+        return Annotate(fmt::format("updates[{}].rows", call.updates.size()), rows.status());
+      }
+      update.rows = *std::move(rows);
+    }
+    call.updates.push_back(std::move(update));
+  }
+  return call;
 }
 
 }  // namespace embag

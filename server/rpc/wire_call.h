@@ -4,11 +4,13 @@
 #include <variant>
 
 #include "absl/status/statusor.h"
+#include "embag/v1/admin_service.pb.h"
 #include "embag/v1/lookup.pb.h"
 #include "embag/v1/models.pb.h"
 #include "embag/v1/shard_service.pb.h"
 #include "embag/v1/tensor_ops.pb.h"
 #include "server/engine/calls.h"
+#include "server/engine/updater.h"
 
 namespace embag {
 
@@ -21,5 +23,6 @@ absl::StatusOr<GatherNDCall> ToCall(const v1::GatherNDRequest& request);
 absl::StatusOr<ReduceRowsCall> ToCall(const v1::ReduceRowsRequest& request);
 absl::StatusOr<SampleKeysCall> ToCall(const v1::SampleKeysRequest& request);
 absl::StatusOr<ShareCall> ToCall(const v1::ShareRequest& request);
+absl::StatusOr<UpdateCall> ToCall(const v1::UpdateRowsRequest& request);
 
 }  // namespace embag

@@ -235,6 +235,7 @@ void ModelKeeper::ForgetRetiredUpdates() {
   for (const std::lock_guard lock(mutex_); const auto& [number, served] : served_) {
     fingerprints[number] = served.version->model()->fingerprint();
   }
+  std::vector<StateFolder::Entry> forgotten;
   const auto is_obsolete = [&](const StateFolder::Entry& entry) {
     const auto loaded = fingerprints.find(entry.version);
     const auto folder = folders_.find(entry.version);
@@ -242,11 +243,20 @@ void ModelKeeper::ForgetRetiredUpdates() {
     const bool retired = loaded != fingerprints.end()
                              ? loaded->second != entry.fingerprint
                              : entry.version < fingerprints.rbegin()->first && !on_disk;
-    return retired &&
-           std::chrono::system_clock::now() - entry.revision.time >= options_.keep_updates;
+    if (!retired ||
+        std::chrono::system_clock::now() - entry.revision.time < options_.keep_updates) {
+      return false;
+    }
+    forgotten.push_back(entry);
+    return true;
   };
   if (const absl::Status status = options_.state->Forget(source_.name, is_obsolete); !status.ok()) {
-    options_.load.warn(std::string(status.message()));
+    return options_.load.warn(std::string(status.message()));
+  }
+  for (const StateFolder::Entry& entry : forgotten) {
+    options_.inform(absl::StrCat("forgot the updates of version ", entry.version, " of model ",
+                                 Quote(source_.name), ", with the fingerprint ",
+                                 entry.fingerprint));
   }
 }
 

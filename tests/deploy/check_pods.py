@@ -15,13 +15,14 @@ from tests.deploy.chart import Release, passes, render, workloads
 from tests.support.certificates import make_authority
 from tests.support.processes import free_address, running
 from tests.support.server import (
+    ADMIN_SERVICE,
     SERVICE,
     SIMULATED_SERVER,
     refused,
     wait_for,
     write_model,
 )
-from tests.support.wire import pb, stub, to_array
+from tests.support.wire import pb, stub, to_array, wire_dtype
 
 ADDRESS = "dns:///shop.ml.svc:50051"
 ITEM = np.arange(12, dtype=np.float32).reshape(6, 2)
@@ -132,6 +133,21 @@ def test_tls_and_the_token_guard_every_pod(install, dial, network, tmp_path, sha
     for pod in release.pods:
         with grpc.insecure_channel(f"{pod.host}:50051") as plaintext, refused("UNAVAILABLE"):
             rows(plaintext, **token)
+
+
+def test_an_updated_row_outlives_its_pod(install, dial, tmp_path):
+    write_secret(tmp_path / "admin", token="a-token-for-admins")
+    release = install(
+        state={"enabled": True}, server={"replicas": 1}, tokens={"adminSecret": "admin"}
+    )
+    row = {"dtype": wire_dtype("f4"), "shape": [1, 2], "data": np.float32([8, 9]).tobytes()}
+    request = pb.UpdateRowsRequest(version=1, updates=[{"table": "item", "ids": [0], "rows": row}])
+    with dial() as channel:
+        admin = stub(channel, ADMIN_SERVICE)
+        admin.UpdateRows(request, metadata=bearer("a-token-for-admins"))
+    release.pods.pop().stop()
+    release.start()
+    assert rows(dial())[0] == [8, 9]
 
 
 def test_the_sidecar_follows_a_bucket(install, dial, network, tmp_path):

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from tests.support.contents import METADATA, Contents, answers
 from tests.support.models import (
     FAST_POLLS,
     publish,
@@ -15,7 +16,6 @@ from tests.support.models import (
     wait_for_model,
 )
 from tests.support.server import SERVER, failure_at_start, write_model
-from tests.support.updates import METADATA, Contents, answers
 
 
 def set_row(value, row=0):

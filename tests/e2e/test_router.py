@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import xxhash
 
-from tests.support import updates
+from tests.support import contents as shop
 from tests.support.cluster import Cluster
 from tests.support.models import FAST_POLLS, publish_delta, wait_for_model
 from tests.support.server import SERVICE, Server, measures_memory, refused, write_model
@@ -54,13 +54,13 @@ def make_tables():
         "cube": random.integers(0, 3, (5, 2, 3), np.uint8),
         "scalar": np.float32(3),
     }
-    contents = updates.Contents(seed=0).tensors()
+    contents = shop.Contents(seed=0).tensors()
     return tables | {name: t for name, t in contents.items() if name.split(".")[0] in QUANTISED}
 
 
 TABLES = make_tables()
 NAMES = [name for name in TABLES if "." not in name]
-METADATA = updates.METADATA | {
+METADATA = shop.METADATA | {
     "declared.pooling": "mean",
     "declared.padding_id": "1",
     "declared.on_missing": "default_row",
@@ -275,8 +275,8 @@ def test_only_the_owners_are_asked_and_the_router_counts_the_ids(cluster):
 
 
 def test_each_shard_takes_its_share_of_the_delta_files(serve, tmp_path, device):
-    contents = updates.Contents(seed=4)
-    write_model(tmp_path / "model.safetensors", contents.tensors(), updates.METADATA)
+    contents = shop.Contents(seed=4)
+    write_model(tmp_path / "model.safetensors", contents.tensors(), shop.METADATA)
     whole = serve(FAST_POLLS, tmp_path)
     with Cluster() as cluster:
         router = cluster.start(tmp_path, tmp_path, flags=[FAST_POLLS], **device).router
@@ -288,7 +288,7 @@ def test_each_shard_takes_its_share_of_the_delta_files(serve, tmp_path, device):
         routed, expected = (wait_for_model(s, revision=3).tables for s in (router, whole))
         assert [table.shape for table in routed] == [table.shape for table in expected]
         for table in expected:
-            ids = updates.KEYS if table.keyed else range(updates.ROWS)
+            ids = shop.KEYS if table.keyed else range(shop.ROWS)
             feature = {"table": table.name, "ids": ids, "pooling": "POOLING_NONE"}
             assert (
                 assert_same(router, whole, "Lookup", pb.LookupRequest(features=[feature])) == "OK"

@@ -291,7 +291,7 @@ def test_shards_check_the_callers_token_and_take_no_updates(cluster, folder, tmp
     assert "token" in failure_at_start(*cluster.routes)
     for server in (router, *cluster.replicas):
         update = stub(server.channel, ADMIN_SERVICE).UpdateRows
-        with refused("FAILED_PRECONDITION"):
+        with refused("FAILED_PRECONDITION", "delta files"):
             update(pb.UpdateRowsRequest(), metadata=bearer("admin"))
 
 

@@ -1,78 +1,30 @@
-"""Tables of every kind, and random changes to them, with the answers that they should then give."""
+"""A server that takes UpdateRows."""
 
-import numpy as np
-import torch
+from tests.support.server import Server
+from tests.support.wire import pb, stub, wire_dtype
 
-from tests.support.wire import to_array
-
-WIDTH = 8
-KEYS = [*range(-40, 40), -(2**63), 2**63 - 1]
-ROWS = 20
-_OPS = torch.ops.quantized
-_PREPACK = {8: _OPS.embedding_bag_byte_prepack, 4: _OPS.embedding_bag_4bit_prepack}
-_PREPACK[2] = _OPS.embedding_bag_2bit_prepack
-
-# How each table stores float32 rows.
-STORE = {
-    "dense": lambda rows: rows,
-    "dense_half": lambda rows: rows.astype(np.float16),
-    "keyed": lambda rows: rows,
-    "keyed_double": lambda rows: rows.astype(np.float64),
-    "dense_8": lambda rows: _PREPACK[8](torch.from_numpy(rows)).numpy(),
-    "keyed_4": lambda rows: _PREPACK[4](torch.from_numpy(rows)).numpy(),
-    "dense_2": lambda rows: _PREPACK[2](torch.from_numpy(rows)).numpy(),
-}
-METADATA = {f"{name}.encoding": f"rowwise_uint{name[-1]}" for name in STORE if name[-1].isdigit()}
+TOKEN = "let-me-write"
 
 
-class Contents:
-    """What a model should hold: for each table, the float32 row that each id was last given."""
-
-    def __init__(self, seed):
-        self._random = np.random.default_rng(seed)
-        self._tables = {name: dict(enumerate(self._rows(ROWS))) for name in STORE}
-
-    def _rows(self, count):
-        return self._random.normal(size=(count, WIDTH)).astype(np.float32)
-
-    def tensors(self):
-        """As a model file holds them."""
-        tensors = {}
-        for name, rows in self._tables.items():
-            if name.startswith("keyed"):
-                tensors[f"{name}.keys"] = np.array(list(rows), np.int64)
-            tensors[name] = STORE[name](np.array(list(rows.values())))
-            if name.startswith("dense"):
-                tensors[name][[not row.any() for row in rows.values()]] = 0
-        return tensors
-
-    def change(self):
-        """Returns, for each table: its name, the ids erased, and then the ids set and their rows."""
-        changes = []
-        for name, table in self._tables.items():
-            keyed = name.startswith("keyed")
-            erased, ids = (
-                self._random.choice(
-                    KEYS if keyed else ROWS, self._random.integers(1, most)
-                ).tolist()
-                for most in (12, 30)
-            )
-            rows = self._rows(len(ids))
-            for key in erased:
-                table.pop(key, None) if keyed else table.update({key: np.zeros(WIDTH, np.float32)})
-            table.update(zip(ids, rows, strict=True))
-            changes.append((name, erased, ids, STORE[name](rows) if len(ids) % 2 else rows))
-        return changes
+def set_rows(table, ids, rows, **fields):
+    """The fields of a RowUpdate."""
+    tensor = {"dtype": wire_dtype(rows.dtype), "shape": rows.shape, "data": rows.tobytes()}
+    return {"table": table, "ids": ids, "rows": tensor, **fields}
 
 
-def answers(server):
-    """All that the server says of those tables."""
-    said = {}
-    for table in server.models()[0].tables:
-        ids = KEYS if table.keyed else list(range(ROWS))
-        feature = {"table": table.name, "ids": ids, "pooling": "POOLING_NONE"}
-        reply = server.lookup(feature, output_dtype="DATA_TYPE_FLOAT64")
-        [largest] = server.reduce(table.name, "max")
-        rows = to_array(reply.embeddings[0])
-        said[table.name] = (table.shape, reply.missing, rows.tolist(), sorted(largest))
-    return said
+class UpdatedServer(Server):
+    """Keeps its token and its state in `folder`."""
+
+    def __init__(self, folder, *arguments, **options):
+        (folder / "token").write_text(TOKEN)
+        self.state = folder / "state"
+        flags = f"--state-dir={self.state}", f"--admin-token-file={folder}/token"
+        super().__init__(*flags, *arguments, **options)
+
+    def update(self, *updates, **fields):
+        """Each update is a dict of RowUpdate's fields. Returns the reply."""
+        return self.send_update(pb.UpdateRowsRequest(updates=updates, **fields))
+
+    def send_update(self, request):
+        call = stub(self.channel, "embag.v1.AdminService").UpdateRows
+        return call(request, metadata=[("authorization", f"Bearer {TOKEN}")])

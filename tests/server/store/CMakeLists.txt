@@ -2,6 +2,7 @@ embag_test(store
   SOURCES
     catalog_test.cc
     conventions_test.cc
+    key_index_test.cc
     memory_test.cc
     paths_test.cc
   LIBRARIES embag::store PkgConfig::xxhash)

@@ -1,0 +1,231 @@
+"""UpdateRows, and the state folder in which it keeps its rows."""
+
+import resource
+import shutil
+import subprocess
+
+import grpc
+import numpy as np
+import pytest
+
+from tests.support.contents import METADATA, Contents, answers
+from tests.support.crashes import survive_kills
+from tests.support.models import (
+    FAST_POLLS,
+    publish,
+    publish_delta,
+    wait_for_failure,
+    wait_for_model,
+)
+from tests.support.server import SERVER, failure_at_start, refused, wait_for, write_model
+from tests.support.updates import UpdatedServer, set_rows
+from tests.support.wire import to_array
+
+
+def row_of(value):
+    return np.full((1, 2), value, np.float32)
+
+
+def first_row(server, **fields):
+    reply = server.lookup({"table": "item", "ids": [0], "bag_size": 1}, **fields)
+    return reply.revision, to_array(reply.embeddings[0])[0, 0]
+
+
+def bytes_in(folder):
+    return int(subprocess.run(["du", "-sb", folder], capture_output=True).stdout.split()[0])
+
+
+def test_random_updates_give_the_answers_of_a_model_written_whole(serve, tmp_path, device):
+    contents = Contents(seed=2)
+    model = write_model(tmp_path / "shop.safetensors", contents.tensors(), METADATA)
+    written = model.read_bytes()
+    with UpdatedServer(tmp_path, model, **device) as server:
+        for revision in range(1, 21):
+            updates = []
+            for name, erased, ids, rows in contents.change():
+                updates += [
+                    {"table": name, "ids": erased, "erase": True},
+                    set_rows(name, ids, rows),
+                ]
+            assert server.update(*updates).revision == revision
+        whole = write_model(tmp_path / "whole.safetensors", contents.tensors(), METADATA)
+        expected = answers(serve(whole))
+        assert answers(server) == expected
+        folded = tmp_path / "folded.safetensors"
+        fold = [SERVER, f"--fold-into={folded}", f"--state-dir={server.state}", model]
+        subprocess.run(fold, check=True)
+        assert answers(serve(folded)) == expected
+    with UpdatedServer(tmp_path, model, **device) as restarted:
+        assert answers(restarted) == expected
+        assert restarted.models()[0].revision == 20
+    assert model.read_bytes() == written
+
+
+def test_an_update_names_rows_as_a_lookup_does(tmp_path):
+    tables = {"hashed": np.zeros((5, 2), np.float32), "words": np.zeros((0, 2), np.float32)}
+    tables |= {"words.keys": np.zeros(0, np.int64), "cube": np.zeros((2, 1, 3), bool)}
+    metadata = {"hashed.id_mapping": "mod", "words.key_type": "text"}
+    model = write_model(tmp_path / "m.safetensors", tables, metadata)
+    with UpdatedServer(tmp_path, model) as server:
+        server.update(
+            set_rows("hashed", [-1], row_of(7)),
+            set_rows("words", [], row_of(8), keys=[b"red"]),
+            set_rows("cube", [1], np.array([[[0, 2, 1]]], np.uint8).view(bool)),
+        )
+        assert server.gather("hashed", 4).tolist() == [7, 7]
+        assert server.pool("words", [], keys=[b"red"], bag_size=1).tolist() == [[8, 8]]
+        assert server.gather("cube", 1).view(np.uint8).tolist() == [[0, 1, 1]]
+        with refused("INVALID_ARGUMENT", "keys are text"):
+            server.update(set_rows("words", [1], row_of(8)))
+
+
+def test_a_call_with_one_bad_update_changes_nothing(tmp_path):
+    tables = {"item": row_of(0), "scalar": np.array(1.0), "packed": np.zeros((1, 5), np.uint8)}
+    model = write_model(tmp_path / "m.safetensors", tables, {"packed.encoding": "rowwise_uint4"})
+    good = set_rows("item", [0], row_of(1))
+    with UpdatedServer(tmp_path, "--max-read-bytes=1000", model) as server:
+        for code, cause, bad in [
+            ("OUT_OF_RANGE", 'updates[1], table "item": ids[0] is -1', good | {"ids": [-1]}),
+            ("NOT_FOUND", '"other"', good | {"table": "other"}),
+            ("INVALID_ARGUMENT", "both rows and erase", good | {"erase": True}),
+            ("INVALID_ARGUMENT", "either rows or erase", {"table": "item", "ids": [0]}),
+            ("INVALID_ARGUMENT", "must be [2, 2]", good | {"ids": [0, 0]}),
+            ("INVALID_ARGUMENT", "1 bytes", good | {"rows": good["rows"] | {"data": b"1"}}),
+            ("INVALID_ARGUMENT", "dtype", good | {"rows": good["rows"] | {"dtype": 0}}),
+            ("INVALID_ARGUMENT", "negative", good | {"rows": good["rows"] | {"shape": [-1, -2]}}),
+            ("INVALID_ARGUMENT", "...]", good | {"rows": good["rows"] | {"shape": [1] * 9999}}),
+            ("INVALID_ARGUMENT", "scalar", good | {"table": "scalar"}),
+            ("INVALID_ARGUMENT", "not finite", set_rows("packed", [0], row_of(np.nan))),
+            ("INVALID_ARGUMENT", "rowwise_uint4", set_rows("packed", [0], row_of(1e6))),
+            (
+                "RESOURCE_EXHAUSTED",
+                "--max-read",
+                {"table": "item", "ids": [0] * 200, "erase": True},
+            ),
+        ]:
+            with refused(code, cause):
+                server.update(good, bad)
+        with refused("INVALID_ARGUMENT", "empty"):
+            server.update()
+        with refused("ABORTED", "stands at revision 0"):
+            server.update(good, if_revision=1)
+        assert first_row(server) == (0, 0)
+        assert server.update(good, if_revision=0).revision == 1
+
+
+def test_updates_belong_to_one_version_and_come_back_with_it(tmp_path):
+    shop = publish(tmp_path / "shop", 1, {"item": row_of(1)}).parent
+    with UpdatedServer(tmp_path, FAST_POLLS, shop) as server:
+        with refused("INVALID_ARGUMENT", "set version"):
+            server.update(set_rows("item", [0], row_of(5)))
+        server.update(set_rows("item", [0], row_of(5)), version=1)
+        publish(shop, 2, {"item": row_of(1)})
+        wait_for_model(server, version=2)
+        assert first_row(server) == (0, 1)
+        with refused("NOT_FOUND", "version 1"):
+            server.update(set_rows("item", [0], row_of(6)), version=1)
+        shutil.rmtree(shop / "2")
+        wait_for_model(server, version=1)
+        assert first_row(server) == (1, 5)
+
+
+def test_updates_are_never_laid_over_other_contents(tmp_path):
+    model = tmp_path / "shop.safetensors"
+    with UpdatedServer(tmp_path, write_model(model, {"item": row_of(1)})) as server:
+        server.update(set_rows("item", [0], row_of(5)))
+    for value, expected in [(2, (0, 2)), (1, (1, 5))]:
+        with UpdatedServer(tmp_path, write_model(model, {"item": row_of(value)})) as server:
+            assert first_row(server) == expected
+
+
+def test_only_the_updates_of_a_retired_version_are_forgotten(tmp_path):
+    shop = tmp_path / "shop"
+    for version in (1, 2, 3, 4):
+        publish(shop, version, {"item": row_of(0)})
+    with UpdatedServer(tmp_path, "--keep-versions=4", shop) as server:
+        for version in (1, 2, 3, 4):
+            server.update(set_rows("item", [0], row_of(version)), version=version)
+    for version in (1, 4):
+        (shop / str(version)).rename(tmp_path / str(version))
+    with UpdatedServer(tmp_path, FAST_POLLS, "--keep-updates-seconds=0", shop) as server:
+        server.wait_for_log("forgot the updates of version 1 ")
+    for version in (1, 4):
+        (tmp_path / str(version)).rename(shop / str(version))
+    with UpdatedServer(tmp_path, "--keep-versions=4", shop) as server:
+        assert [first_row(server, version=v)[1] for v in (1, 2, 3, 4)] == [0, 2, 3, 4]
+
+
+def test_delta_files_beside_a_state_folder_are_an_error(tmp_path):
+    folder = publish(tmp_path / "shop", 1, {"item": row_of(1)})
+    with UpdatedServer(tmp_path, FAST_POLLS, folder) as server:
+        publish_delta(folder, 1, {"item.erase": [0]})
+        wait_for_failure(server, "--state-dir")
+        assert first_row(server) == (0, 1)
+    assert "not from delta files" in failure_at_start(f"--state-dir={server.state}", folder)
+
+
+def test_a_state_folder_that_cannot_be_used_is_named(tmp_path, model_file):
+    flag = f"--state-dir={tmp_path}/state"
+    with UpdatedServer(tmp_path, model_file):
+        assert "another server" in failure_at_start(flag, model_file)
+    assert (tmp_path / "state/format").read_text() == "1\n"
+    (tmp_path / "state/format").write_text("2\n")
+    assert "this release reads format 1" in failure_at_start(flag, model_file)
+    assert "cannot create it" in failure_at_start(f"--state-dir={model_file}/state", model_file)
+    assert "--shard" in failure_at_start(flag, "--shard=0/2", model_file)
+
+
+def test_kills_lose_no_update_and_tear_nothing(tmp_path, device):
+    assert survive_kills(tmp_path, 5, **device) >= 5
+
+
+def test_the_state_folder_grows_with_the_rows_and_not_with_the_calls(tmp_path):
+    rows = np.ones((1000, 512), np.float32)
+    model = write_model(tmp_path / "m.safetensors", {"item": rows})
+    with UpdatedServer(tmp_path, model) as server:
+        for _ in range(75):
+            server.update(set_rows("item", range(1000), rows))
+        wait_for(lambda: bytes_in(server.state) < 20 * rows.nbytes)
+
+
+@pytest.fixture(params=["file size limit", "small disk"])
+def cramped(request, tmp_path):
+    """Functions that take a server's room on the disk away, and give it back."""
+    if request.param == "file size limit":
+
+        def limit(size):
+            limits = (size, resource.RLIM_INFINITY)
+            return lambda server: resource.prlimit(
+                server.process.pid, resource.RLIMIT_FSIZE, limits
+            )
+
+        yield limit(200_000), limit(resource.RLIM_INFINITY)
+        return
+    disk = tmp_path / "state"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk]).returncode:
+        pytest.skip("cannot mount a tmpfs")
+    filler = disk / "filler"
+    yield (
+        lambda _: filler.write_bytes(bytes(max(shutil.disk_usage(disk).free - 200_000, 0))),
+        lambda _: filler.unlink(),
+    )
+    subprocess.run(["umount", disk], check=True)
+
+
+def test_a_full_disk_fails_the_update_and_changes_nothing(tmp_path, cramped):
+    fill, clear = cramped
+    model = write_model(tmp_path / "m.safetensors", {"item": np.zeros((2, 1 << 21), np.float32)})
+    wide = np.ones((1, 1 << 21), np.float32)
+    with UpdatedServer(tmp_path, model) as server:
+        server.update(set_rows("item", [0], wide))
+        fill(server)
+        for _ in range(2):
+            with pytest.raises(grpc.RpcError, match=r"No space left|File too large"):
+                server.update(set_rows("item", [0, 1], np.vstack([wide, wide]) * 2))
+            assert first_row(server) == (1, 1)
+        clear(server)
+        assert server.update(set_rows("item", [1], wide * 3)).revision == 2
+    with UpdatedServer(tmp_path, model) as server:
+        assert first_row(server) == (2, 1)
+        assert server.gather("item", 1)[0] == 3

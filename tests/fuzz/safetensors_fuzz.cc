@@ -1,0 +1,16 @@
+// Each input is tried as a model, and as a delta file.
+#include "server/store/apply_changes.h"
+#include "server/store/delta_file.h"
+#include "tests/fuzz/fuzz.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  constexpr char kInput[] = "input.safetensors";
+  embag::FuzzModelFile(kInput, {data, size});
+
+  static auto model = embag::LoadFuzzModel();
+  const auto changes = embag::ReadDeltaFile(kInput, *model, {});
+  if (!embag::Accepted(changes.status())) return 0;
+  embag::Require(embag::ApplyChanges(*model, *changes, {1}).ok(), "what is checked can be applied");
+  model = embag::LoadFuzzModel();
+  return 0;
+}

@@ -1,0 +1,37 @@
+#include "server/store/key_index.h"
+
+#include <map>
+#include <random>
+
+#include "gtest/gtest.h"
+#include "server/store/table_memory.h"
+
+namespace embag {
+namespace {
+
+TEST(KeyIndex, AgreesWithAMapWhileKeysComeAndGoAtCapacity) {
+  for (const int64_t size : {0, 4, 7, 100}) {
+    const int64_t bytes = KeyIndex::BytesFor(size);
+    KeyIndex index(size, AllocateTableMemory({&bytes, 1}).value().front());
+    std::map<int64_t, int64_t> expected;
+    std::mt19937_64 random(size);
+    for (int64_t step = 0; step < 50'000; ++step) {
+      const int64_t key = static_cast<int64_t>(random() % (4 * index.capacity())) - 2;
+      const auto held = expected.find(key);
+      ASSERT_EQ(index.Find(key), held == expected.end() ? KeyIndex::kAbsent : held->second);
+      if (held != expected.end()) {
+        index.Erase(key);
+        expected.erase(held);
+      } else if (index.size() < index.capacity()) {
+        index.Insert(key, step);
+        expected[key] = step;
+      }
+    }
+    std::map<int64_t, int64_t> listed;
+    index.ForEach([&](int64_t key, int64_t row) { listed[key] = row; });
+    EXPECT_EQ(listed, expected);
+  }
+}
+
+}  // namespace
+}  // namespace embag

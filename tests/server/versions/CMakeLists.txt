@@ -1,0 +1,3 @@
+embag_test(versions
+  SOURCES concurrency_test.cc version_choice_test.cc
+  LIBRARIES embag::engine embag::versions)
