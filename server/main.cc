@@ -150,6 +150,7 @@ int main(int argc, char** argv) {
   if (const int* exit_status = std::get_if<int>(&parsed)) return *exit_status;
   const auto& flags = std::get<embag::Flags>(parsed);
 
+  embag::ShareFreedMemory(flags.rpc.threads);
   const std::stop_source stop = embag::StopOnSignal();
   embag::Parts parts(flags);
   absl::Status status = flags.fold_into.empty() ? embag::Serve(flags, stop, parts)

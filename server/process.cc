@@ -36,6 +36,8 @@ void ConfigureProcess() {
   spdlog::set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l %v", spdlog::pattern_time_type::utc);
 }
 
+void ShareFreedMemory(int working_threads) { mallopt(M_ARENA_MAX, working_threads + 2); }
+
 std::stop_source StopOnSignal() {
   sigset_t signals;
   sigemptyset(&signals);

@@ -8,6 +8,10 @@ namespace embag {
 // Tunes the allocator and the libraries, and sends logs to standard output. Call it first.
 void ConfigureProcess();
 
+// Each of malloc's arenas keeps the memory that it has freed, and by default every thread that only
+// waits for a GPU or for shards would get one. Call it before any other thread starts.
+void ShareFreedMemory(int working_threads);
+
 // Stopped by SIGTERM or SIGINT. Call it before any other thread starts.
 std::stop_source StopOnSignal();
 

@@ -42,7 +42,7 @@ router:
     maxReplicas: 0
     cpuPercent: 60
   resources:
-    requests: {cpu: 1}
+    requests: {cpu: 1, memory: 512Mi}
   extraArgs: []
   podLabels: {}
   podAnnotations: {}

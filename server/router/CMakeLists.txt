@@ -2,6 +2,7 @@ embag_library(router UNITY
   SOURCES
     combine_pools.cc
     outline.cc
+    recent_shares.cc
     routed_call.cc
     routed_lookup.cc
     routed_tensor_ops.cc

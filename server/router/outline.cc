@@ -1,6 +1,7 @@
 #include "server/router/outline.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -65,12 +66,12 @@ absl::StatusOr<std::shared_ptr<Model>> OutlineVersion(const Shares& shares) {
   return model;
 }
 
-absl::StatusOr<std::vector<LoadFailure>> FailuresOfShards(std::string_view name,
-                                                          std::span<const Listing> listings) {
+absl::StatusOr<std::vector<LoadFailure>> FailuresOfShards(
+    std::string_view name, std::span<const Listing* const> listings) {
   std::vector<LoadFailure> failures;
   for (size_t shard = 0; shard < listings.size(); ++shard) {
-    const auto listed = std::ranges::find(listings[shard], name, &client::ModelInfo::name);
-    if (listed == listings[shard].end()) {
+    const auto listed = std::ranges::find(*listings[shard], name, &client::ModelInfo::name);
+    if (listed == listings[shard]->end()) {
       return absl::FailedPreconditionError(
           fmt::format("shard {} lacks model {}, which another holds; give every shard the same "
                       "models",
@@ -85,12 +86,21 @@ absl::StatusOr<std::vector<LoadFailure>> FailuresOfShards(std::string_view name,
   return failures;
 }
 
+// Prefers the same contents. Null if the version is not listed at all.
+const client::ModelInfo* FindVersion(const Listing& listing, const client::ModelInfo& wanted) {
+  if (const client::ModelInfo* same = FindSame(listing, wanted)) return same;
+  const auto found = std::ranges::find_if(listing, [&](const client::ModelInfo& listed) {
+    return listed.version == wanted.version && listed.name == wanted.name;
+  });
+  return found == listing.end() ? nullptr : &*found;
+}
+
 }  // namespace
 
-const client::ModelInfo* FindListed(const Listing& listing, std::string_view name,
-                                    uint64_t version) {
+const client::ModelInfo* FindSame(const Listing& listing, const client::ModelInfo& wanted) {
   const auto found = std::ranges::find_if(listing, [&](const client::ModelInfo& listed) {
-    return listed.version == version && listed.name == name;
+    return listed.version == wanted.version && listed.name == wanted.name &&
+           listed.fingerprint == wanted.fingerprint;
   });
   return found == listing.end() ? nullptr : &*found;
 }
@@ -104,24 +114,32 @@ absl::Status CheckPlace(const Listing& listing, const Shard& expected) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<ServedModel> OutlineModel(std::string_view name, std::span<const Listing> listings) {
+absl::StatusOr<ServedModel> OutlineModel(std::string_view name,
+                                         std::span<const Listing* const> listings) {
   ServedModel served;
   EMBAG_ASSIGN_OR_RETURN(served.failures, FailuresOfShards(name, listings));
   absl::Status why_none = absl::UnavailableError(fmt::format(
       "no version of model {} is loaded on every shard; publish one to all", Quote(name)));
-  for (const client::ModelInfo& candidate : listings.front()) {
+  std::map<uint64_t, absl::StatusOr<std::shared_ptr<Model>>> outlines;
+  for (const client::ModelInfo& candidate : *listings.front()) {
     if (candidate.name != name) continue;
     Shares shares;
-    for (const Listing& listing : listings) {
-      shares.push_back(FindListed(listing, name, candidate.version));
-    }
+    for (const Listing* listing : listings) shares.push_back(FindVersion(*listing, candidate));
     if (std::ranges::count(shares, nullptr) != 0) continue;
-    if (auto outline = OutlineVersion(shares); outline.ok()) {
-      served.versions.push_back(*std::move(outline));
+    // Two contents under one number can both be whole while replicas restart on replaced files.
+    // The choice is arbitrary, but the same at each survey and on each router.
+    auto outline = OutlineVersion(shares);
+    auto& best = outlines[candidate.version];
+    if (!best.ok() || (outline.ok() && candidate.fingerprint < (*best)->fingerprint())) {
+      best = std::move(outline);
+    }
+  }
+  for (const auto& [version, outline] : outlines) {
+    if (outline.ok()) {
+      served.versions.push_back(*outline);
     } else {
       why_none = outline.status();
-      served.failures.push_back(
-          {.version = candidate.version, .message = std::string(why_none.message())});
+      served.failures.push_back({.version = version, .message = std::string(why_none.message())});
     }
   }
   if (served.versions.empty()) return why_none;

@@ -15,12 +15,11 @@
 
 namespace embag {
 
-// What one shard holds: an entry for each loaded version of each model, lowest first.
+// What one shard holds: an entry for each loaded version of each model.
 using Listing = std::vector<client::ModelInfo>;
 
-// Null if it is not listed.
-const client::ModelInfo* FindListed(const Listing& listing, std::string_view name,
-                                    uint64_t version);
+// The entry with the name, version and fingerprint of `wanted`, or null.
+const client::ModelInfo* FindSame(const Listing& listing, const client::ModelInfo& wanted);
 
 // FAILED_PRECONDITION unless `listing` is that of the `expected` shard.
 absl::Status CheckPlace(const Listing& listing, const Shard& expected);
@@ -28,6 +27,7 @@ absl::Status CheckPlace(const Listing& listing, const Shard& expected);
 // The versions of a model that every shard holds, with the same contents, each at the lowest
 // revision. If there are none: FAILED_PRECONDITION if a shard lacks the model or contents differ,
 // and else UNAVAILABLE.
-absl::StatusOr<ServedModel> OutlineModel(std::string_view name, std::span<const Listing> listings);
+absl::StatusOr<ServedModel> OutlineModel(std::string_view name,
+                                         std::span<const Listing* const> listings);
 
 }  // namespace embag

@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
+#include "server/base/overloaded.h"
 #include "server/base/tokens.h"
 
 namespace embag {
@@ -21,6 +22,8 @@ constexpr std::chrono::seconds kPatience(3);
 // Calls get this many rounds even for a shard that has long been failing.
 constexpr int kFewestRounds = 3;
 constexpr std::chrono::milliseconds kLongestPause(32);
+// One other replica is worth a try. Any more would add to the load that is being shed.
+constexpr int kMostTimesShed = 2;
 
 // Whether the replica is not what the router took it for, so that a survey may explain it.
 bool IsSurprise(const absl::Status& status) {
@@ -113,7 +116,7 @@ absl::StatusOr<std::vector<client::ShareResult>> RoutedCall::Ask(std::vector<Que
 
   std::vector<client::ShareResult> results(count);
   if (!exchanges.empty()) revision_ = UINT64_MAX;
-  for (auto& [shard, request, result] : exchanges) {
+  for (auto& [shard, request, result, times_shed] : exchanges) {
     if (const absl::Status status = CheckAnswer(questions[request.shard.index], *result);
         !status.ok()) {
       return shard->Blame(status);
@@ -141,6 +144,7 @@ void RoutedCall::Try(std::span<Exchange> exchanges) const {
       } else if (!absl::IsCancelled(result.status())) {
         exchange.shard->metrics().errors.Increment();
       }
+      if (IsOverloaded(result.status())) return ++exchange.times_shed < kMostTimesShed;
       return IsWorthARetry(result.status());
     });
   }
@@ -161,7 +165,8 @@ absl::Status RoutedCall::PrepareRetry(std::span<const Exchange> exchanges) {
     }
     // A replica cancels the calls that outlast its draining.
     const bool was_dropped = absl::IsCancelled(status) && !caller_.gone.stop_requested();
-    if (!IsWorthARetry(status) && !was_dropped) return exchange.shard->Blame(status);
+    const bool is_shed = IsOverloaded(status) && exchange.times_shed >= kMostTimesShed;
+    if (is_shed || (!IsWorthARetry(status) && !was_dropped)) return exchange.shard->Blame(status);
     if (failed == nullptr) failed = &exchange;
     is_surprised |= IsSurprise(status);
   }

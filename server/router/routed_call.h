@@ -51,6 +51,7 @@ class RoutedCall {
     RemoteShard* shard;
     client::ShareRequest request;
     absl::StatusOr<client::ShareResult> result = absl::UnknownError("");
+    int times_shed = 0;
   };
 
   absl::StatusOr<std::shared_ptr<Model>> FindOutline() const;

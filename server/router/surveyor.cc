@@ -16,7 +16,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kPauseAtStart(50);
 // A hung replica holds a survey up for this long.
-constexpr absl::Duration kLongestListing = absl::Seconds(2);
+constexpr std::chrono::seconds kLongestListing(2);
+constexpr int kAnswersPerSurvey = 4;
 
 bool WillNotMend(const absl::Status& trouble) {
   return absl::IsFailedPrecondition(trouble) || absl::IsUnauthenticated(trouble);
@@ -25,7 +26,7 @@ bool WillNotMend(const absl::Status& trouble) {
 }  // namespace
 
 Surveyor::Surveyor(const RouterOptions& options, ShardSet& shards, Catalog& catalog)
-    : options_(options), shards_(shards), catalog_(catalog), listings_(shards.count()) {}
+    : options_(options), shards_(shards), catalog_(catalog), shares_(shards.count()) {}
 
 absl::Status Surveyor::Start(const std::stop_token& stop) {
   if (const absl::Status& status = shards_.shards.front().client().status(); !status.ok()) {
@@ -55,6 +56,7 @@ void Surveyor::Refresh(std::chrono::steady_clock::time_point deadline,
   std::unique_lock lock(mutex_);
   const int64_t awaited = wanted_ = begun_ + 1;
   counted_.notify_all();
+  deadline = std::min(deadline, std::chrono::steady_clock::now() + kLongestListing);
   counted_.wait_until(lock, stop, deadline, [&] { return ended_ >= awaited; });
 }
 
@@ -74,8 +76,8 @@ void Surveyor::Poll(const std::stop_token& destroyed) {
 
 std::vector<absl::Status> Surveyor::Survey(const std::stop_token& stop) {
   std::vector<absl::Status> troubles = AskShards(stop);
-  const auto is_unheard = [](const Listing& listing) { return listing.empty(); };
-  if (!troubles.empty() && std::ranges::any_of(listings_, is_unheard)) return troubles;
+  const auto is_unheard = [](const RecentShares& shares) { return shares.listing().empty(); };
+  if (!troubles.empty() && std::ranges::any_of(shares_, is_unheard)) return troubles;
   for (absl::Status& trouble : UpdateCatalog()) troubles.push_back(std::move(trouble));
   if (!troubles.empty()) return troubles;
   for (RemoteShard& shard : shards_.shards) shard.NoteSuccess();
@@ -86,55 +88,46 @@ std::vector<absl::Status> Surveyor::AskShards(const std::stop_token& stop) {
   const int count = shards_.count();
   std::vector<absl::StatusOr<Listing>> answers(count);
   client::CallGroup group;
-  const client::CallOptions options{
-      .timeout = std::min(kLongestListing, absl::Seconds(options_.timeout.count())),
-      .token = tokens_.First(),
-      .stop = stop,
-      .group = &group};
-  const auto check = [count](int shard, const absl::StatusOr<Listing>& answer) {
-    return answer.ok() ? CheckPlace(*answer, {shard, count}) : ExplainNoShard(answer.status());
-  };
+  const client::CallOptions options{.timeout = std::min(absl::FromChrono(kLongestListing),
+                                                        absl::Seconds(options_.timeout.count())),
+                                    .token = tokens_.First(),
+                                    .stop = stop,
+                                    .group = &group};
+  // OK once any replica has given a fit answer.
+  std::vector<absl::Status> outcomes(count, absl::UnknownError(""));
   for (int i = 0; i < count; ++i) {
-    TryReplicas(
-        answers[i],
-        [&, i](auto done) { shards_.shards[i].client().ListSharesAsync(std::move(done), options); },
-        // One replica that lags must not take the router back to an older version.
-        [&, i](const auto& answer) {
-          return !check(i, answer).ok() || !HoldsCurrentVersions(*answer);
-        });
+    const auto ask = [&, i](auto done) {
+      shards_.shards[i].client().ListSharesAsync(std::move(done), options);
+    };
+    const auto take = [&, i](const absl::StatusOr<Listing>& answer) {
+      const absl::Status status =
+          answer.ok() ? CheckPlace(*answer, {i, count}) : ExplainNoShard(answer.status());
+      if (status.ok()) shares_[i].Add(*answer);
+      if (!outcomes[i].ok()) outcomes[i] = status;
+      return !(absl::IsDeadlineExceeded(status) && outcomes[i].ok());
+    };
+    TryReplicas(answers[i], ask, take, kAnswersPerSurvey);
   }
   group.Wait();
 
   std::vector<absl::Status> troubles;
   for (int i = 0; i < count; ++i) {
-    const absl::Status status = check(i, answers[i]);
-    shards_.shards[i].metrics().up.Set(status.ok() ? 1 : 0);
-    if (status.ok()) {
-      listings_[i] = *std::move(answers[i]);
-    } else {
-      troubles.push_back(shards_.shards[i].Blame(status));
-    }
+    shards_.shards[i].metrics().up.Set(outcomes[i].ok() ? 1 : 0);
+    if (!outcomes[i].ok()) troubles.push_back(shards_.shards[i].Blame(outcomes[i]));
   }
   return troubles;
 }
 
-bool Surveyor::HoldsCurrentVersions(const Listing& listing) const {
-  const absl::StatusOr<std::vector<ServedModel>> models = catalog_.List();
-  return !models.ok() || std::ranges::all_of(*models, [&](const ServedModel& served) {
-    const Model& current = *served.versions.back();
-    const client::ModelInfo* listed = FindListed(listing, current.name(), current.version());
-    return listed != nullptr && listed->fingerprint == current.fingerprint();
-  });
-}
-
 std::vector<absl::Status> Surveyor::UpdateCatalog() {
   std::set<std::string> names;
-  for (const Listing& listing : listings_) {
-    for (const client::ModelInfo& listed : listing) names.insert(listed.name);
+  std::vector<const Listing*> listings;
+  for (const RecentShares& shares : shares_) {
+    listings.push_back(&shares.listing());
+    for (const client::ModelInfo& listed : shares.listing()) names.insert(listed.name);
   }
   std::vector<absl::Status> troubles;
   for (const std::string& name : names) {
-    absl::StatusOr<ServedModel> model = OutlineModel(name, listings_);
+    absl::StatusOr<ServedModel> model = OutlineModel(name, listings);
     if (model.ok()) {
       Publish(*std::move(model));
       continue;

@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "server/base/file_watcher.h"
 #include "server/base/tokens.h"
-#include "server/router/outline.h"
+#include "server/router/recent_shares.h"
 #include "server/router/router_options.h"
 #include "server/router/shard_set.h"
 #include "server/store/catalog.h"
@@ -20,7 +20,7 @@
 namespace embag {
 
 // Asks the shards what they hold, and keeps a catalog of outlines to match. While a shard gives no
-// fit answer, its last one stands.
+// fit answer, its last ones stand.
 class Surveyor {
  public:
   // `shards` and `catalog` must outlive it.
@@ -31,8 +31,8 @@ class Surveyor {
   // shards that do not belong together.
   absl::Status Start(const std::stop_token& stop);
 
-  // Waits for a survey that begins after this call, at most until `deadline` or `stop`.
-  // Thread-safe.
+  // Waits for a survey that begins after this call, at most until `deadline` or `stop`, and not
+  // for a hung shard. Thread-safe.
   void Refresh(std::chrono::steady_clock::time_point deadline, const std::stop_token& stop);
 
  private:
@@ -41,7 +41,6 @@ class Surveyor {
   std::vector<absl::Status> AskShards(const std::stop_token& stop);
   std::vector<absl::Status> UpdateCatalog();
 
-  bool HoldsCurrentVersions(const Listing& listing) const;
   void Publish(ServedModel model);
   void LogChanges(std::vector<absl::Status> troubles);
   void Poll(const std::stop_token& destroyed);
@@ -53,7 +52,7 @@ class Surveyor {
   FileWatcher token_watcher_;
 
   // Of the one thread that surveys.
-  std::vector<Listing> listings_;
+  std::vector<RecentShares> shares_;
   std::vector<absl::Status> troubles_;
 
   std::mutex mutex_;  // Guards these counts of surveys.

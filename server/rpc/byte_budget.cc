@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "fmt/format.h"
+#include "server/base/overloaded.h"
 
 namespace embag {
 
@@ -44,8 +45,8 @@ absl::Status Reservation::GrowByRation(int64_t bytes) {
   if (used != bytes_ && held + bytes > budget_.limit_ - used) {
     budget_.CancelStaleReplies();
     budget_.metrics_.shed_for_memory.Increment();
-    return absl::UnavailableError(
-        fmt::format("the server is overloaded: calls in flight hold {} of its {} bytes, and this "
+    return OverloadedError(
+        fmt::format("calls in flight hold {} of its {} bytes, and this "
                     "one needs {} more; try again, or raise --max-bytes-in-flight",
                     used, budget_.limit_, bytes));
   }

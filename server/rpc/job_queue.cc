@@ -4,6 +4,7 @@
 
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
+#include "server/base/overloaded.h"
 
 namespace embag {
 namespace {
@@ -32,16 +33,16 @@ absl::Status JobQueue::CheckRoomFor(const Job& job) const {
   const bool too_many = std::ssize(jobs_) >= max_jobs_;
   if (too_many || bytes_ + job.bytes > max_bytes_) {
     metrics_.shed_for_queue.Increment();
-    return absl::UnavailableError(fmt::format(
-        "the server is overloaded: {} calls of {} bytes wait for a thread; try again, "
+    return OverloadedError(fmt::format(
+        "{} calls of {} bytes wait for a thread; try again, "
         "or raise {}",
         jobs_.size(), bytes_, too_many ? "--max-queued-calls" : "--max-bytes-in-flight"));
   }
   const auto wait = job.arrival - jobs_.front().arrival;
   if (wait <= (job.deadline - job.arrival) / kDeadlineOverWait) return absl::OkStatus();
   metrics_.shed_for_deadline.Increment();
-  return absl::UnavailableError(
-      fmt::format("the server is overloaded: calls wait {} ms and more for a thread, too long for "
+  return OverloadedError(
+      fmt::format("calls wait {} ms and more for a thread, too long for "
                   "this one's deadline; try again",
                   wait / std::chrono::milliseconds(1)));
 }

@@ -1,6 +1,7 @@
 """A router whose shards lag, restart, hang, vanish or do not belong together."""
 
 import contextlib
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +18,14 @@ from tests.support.models import (
     wait_for_model,
 )
 from tests.support.processes import free_address
-from tests.support.server import ADMIN_SERVICE, failure_at_start, refused, wait_for, write_model
+from tests.support.server import (
+    ADMIN_SERVICE,
+    failure_at_start,
+    measures_memory,
+    refused,
+    wait_for,
+    write_model,
+)
 from tests.support.wire import pb, stub, to_array
 
 ROWS = 6
@@ -122,6 +130,51 @@ def test_replicas_that_swap_and_roll_back_one_by_one_fail_no_call(cluster, folde
             withdraw(folder, 3)
             wait_for_model(server, version=2)
         wait_for_version(2)
+
+
+def test_a_version_that_one_replica_of_each_shard_holds_is_served_steadily(cluster, folder_at):
+    folders = [[folder_at(f"{shard}-{replica}") for replica in (0, 1)] for shard in range(3)]
+    for first, _ in folders:
+        publish(first, 2, filled(2))
+    router = cluster.start(*folders, replicas=2, flags=[FAST_POLLS]).router
+    assert [read(router, version).version for version in [0, 2] * 100] == [2] * 200
+
+
+def test_a_rolling_restart_on_replaced_files_fails_no_call(cluster, tmp_path):
+    old = write_model(tmp_path / "old.safetensors", filled(1))
+    new = write_model(tmp_path / "new.safetensors", filled(1) | {"more": [0]})
+    cluster.start(f"shop={old}", f"shop={old}", replicas=2)
+    with under_load(cluster.router) as wait_for_version:
+        for shard, replica in [(0, 0), (1, 0), (0, 1), (1, 1)]:
+            cluster.replace(shard, replica, (f"--shard={shard}/2", f"shop={new}"))
+            wait_for_version(1)
+
+
+def test_a_call_that_a_shard_sheds_is_tried_only_once_more(cluster, tmp_path):
+    model = write_model(tmp_path / "m.safetensors", {"item": np.ones((1, 1 << 14), np.float32)})
+    router = cluster.start(model, flags=["--threads=1", "--max-queued-calls=1"]).router
+    [shard] = cluster.replicas
+    slow = pb.LookupRequest(features=[{"table": "item", "ids": [0] * 200_000, "bag_size": 200_000}])
+    calls = []
+
+    def another_is_shed():
+        calls.append(router.stub.Lookup.future(slow))
+        return any(call.done() and call.exception() for call in calls)
+
+    wait_for(another_is_shed)
+    errors = [call.exception().details() for call in calls if call.exception()]
+    shed = [error for error in errors if re.search("shard 0 at .* overloaded", error)]
+    times = shard.metric("embag_shed_total", reason="queue")
+    assert 0 < 2 * len(shed) <= times <= 2 * len(calls)
+
+
+@measures_memory
+def test_a_routers_waiting_threads_keep_no_memory_of_their_own(cluster, tmp_path):
+    model = write_model(tmp_path / "m.safetensors", {"item": np.ones((2, 1024), np.float32)})
+    router = cluster.start(model, model, flags=["--threads=1"]).router
+    for _ in range(40):
+        router.lookup({"table": "item", "ids": [0, 1] * 2048, "bag_size": 2})
+    assert router.peak_resident_bytes() < 350e6
 
 
 def test_a_version_is_served_once_every_shard_has_it(cluster, folder_at):
