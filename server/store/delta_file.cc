@@ -11,6 +11,7 @@
 #include "server/base/annotate.h"
 #include "server/base/quote.h"
 #include "server/store/available_memory.h"
+#include "server/store/fingerprint.h"
 #include "server/store/table_plan.h"
 
 namespace embag {
@@ -76,8 +77,15 @@ class DeltaReader {
   }
 
   absl::StatusOr<const Table*> FindTable(std::string_view name) const {
+    const std::string file = Quote(file_.path().native());
     const absl::StatusOr<const Table*> table = model_.FindTable(name);
-    return table.ok() ? table : Annotate(Quote(file_.path().native()), table.status());
+    if (!table.ok()) return Annotate(file, table.status());
+    const std::string* base = Metadata((*table)->name + ".base_xxh3");
+    const std::string held = HashToString((*table)->file_hash);
+    if (base == nullptr || absl::EqualsIgnoreCase(*base, held)) return table;
+    return absl::FailedPreconditionError(
+        absl::StrCat(file, ": it was made for other contents of table ", Quote(name),
+                     ", with the checksum ", Quote(*base), ", not ", held));
   }
 
   absl::StatusOr<std::vector<int64_t>> ReadIds(const TensorSource& source) const {

@@ -6,6 +6,7 @@
 #endif
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 
 namespace embag {
 namespace {
@@ -17,8 +18,8 @@ std::string Describe(const Table& table, const TableHashes& hashes) {
   const TableSettings& settings = table.settings;
   Shape shape = tensor.shape;
   if (!shape.empty()) shape[0] = table.file_rows;
-  std::string line = absl::StrCat(table.name.size(), ":", table.name, " ", Name(tensor.dtype), " ",
-                                  ShapeToString(shape), " ", Name(tensor.encoding), " ",
+  std::string line = absl::StrCat(table.name.size(), ":", table.name, " ", Name(tensor.dtype), " [",
+                                  absl::StrJoin(shape, ", "), "] ", Name(tensor.encoding), " ",
                                   HashToString(hashes.values));
   if (settings.pooling) absl::StrAppend(&line, " pooling=", Name(*settings.pooling));
   if (settings.padding_id) absl::StrAppend(&line, " padding_id=", *settings.padding_id);

@@ -138,6 +138,7 @@ absl::StatusOr<TableHashes> LoadTable(const TablePlan& plan, const TableStorage&
     EMBAG_ASSIGN_OR_RETURN(hashes.keys, LoadKeys(plan, table, stop));
   }
   EMBAG_ASSIGN_OR_RETURN(hashes.values, LoadValues(plan, table, stop));
+  table.file_hash = hashes.values;
   return hashes;
 }
 

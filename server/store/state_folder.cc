@@ -134,8 +134,16 @@ absl::Status CheckStateFormat(const fs::path& folder, StateFolder::Access access
                                                ", but this release reads format ", kStateFormat));
 }
 
+// RocksDB's own log file aborts the process once a write to it has failed. What a user needs to
+// know comes back as a status.
+class NoLog final : public rocksdb::Logger {
+  void Logv(const char* /*format*/, va_list /*values*/) override {}
+  void Logv(rocksdb::InfoLogLevel /*level*/, const char* /*format*/, va_list /*values*/) override {}
+};
+
 rocksdb::Options DatabaseOptions() {
   rocksdb::Options options;
+  options.info_log = std::make_shared<NoLog>();
   options.create_if_missing = true;
   // The default would drop acknowledged updates without a word if the log's middle were damaged.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
@@ -150,9 +158,6 @@ rocksdb::Options DatabaseOptions() {
   // These bound all that grows with the calls rather than with the rows.
   options.write_buffer_size = 16 << 20;
   options.max_manifest_file_size = 1 << 20;
-  options.info_log_level = rocksdb::WARN_LEVEL;
-  options.max_log_file_size = 1 << 20;
-  options.keep_log_file_num = 2;
   options.stats_dump_period_sec = 0;
   return options;
 }
@@ -173,7 +178,10 @@ absl::StatusOr<std::unique_ptr<StateFolder>> StateFolder::Open(const fs::path& p
                                                                Access access) {
   std::unique_ptr<StateFolder> folder(new StateFolder(path));
   absl::Status status = CheckStateFormat(path, access);
-  if (status.ok()) status = folder->OpenDatabase(access);
+  if (status.ok()) {
+    const absl::Status opened = folder->OpenDatabase(access);
+    if (!absl::IsResourceExhausted(opened)) status = opened;  // Lookups need no room on the disk.
+  }
   if (!status.ok()) return Annotate(Quote(path.native()), status);
   return folder;
 }
@@ -209,7 +217,9 @@ absl::Status StateFolder::Use(absl::FunctionRef<absl::Status(rocksdb::DB&)> work
 }
 
 absl::Status StateFolder::Restore(Model& model, const std::stop_token& stop) {
-  return Use([&](rocksdb::DB& database) -> absl::Status {
+  bool is_open = false;
+  const auto restore = [&](rocksdb::DB& database) -> absl::Status {
+    is_open = true;
     EMBAG_ASSIGN_OR_RETURN(const Revision revision, ReadHead(database, model));
     if (revision.number == 0) return absl::OkStatus();
     std::vector<TableChange> changes;
@@ -224,7 +234,11 @@ absl::Status StateFolder::Restore(Model& model, const std::stop_token& stop) {
     };
     EMBAG_RETURN_IF_ERROR(Scan(database, VersionKey(kRowTag, model), add));
     return ApplyChanges(model, changes, revision);
-  });
+  };
+  absl::Status status = Use(restore);
+  if (is_open || !absl::IsResourceExhausted(status)) return status;
+  EMBAG_ASSIGN_OR_RETURN(const auto reader, Open(path_, Access::kRead));
+  return reader->Use(restore);
 }
 
 absl::Status StateFolder::Record(const Model& model, std::span<const TableChange> changes,

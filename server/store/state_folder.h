@@ -26,7 +26,7 @@ namespace embag {
 class StateFolder {
  public:
   enum class Access : uint8_t {
-    kWrite,  // Creates the folder if need be, and keeps other writers out.
+    kWrite,  // Creates it if need be, and keeps other writers out. A full disk fails only writes.
     kRead,   // Sees it as it is now, also while a server has it.
   };
 
@@ -59,7 +59,7 @@ class StateFolder {
 
   const std::filesystem::path path_;
   std::shared_mutex mutex_;  // Shared while the database is used, and exclusive to replace it.
-  std::unique_ptr<rocksdb::DB> database_;  // Null after a failed write, until it is next needed.
+  std::unique_ptr<rocksdb::DB> database_;  // Null after a failed write, or on a full disk.
 };
 
 }  // namespace embag

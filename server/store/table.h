@@ -74,7 +74,8 @@ struct Table {
   // If set, rows and `default_row` have addresses on it, which the host cannot read.
   Gpu* gpu = nullptr;
   Shard shard;
-  int64_t file_rows = 0;  // In the model's files, of which `tensor` holds the share of `shard`.
+  int64_t file_rows = 0;   // In the model's files, of which `tensor` holds the share of `shard`.
+  uint64_t file_hash = 0;  // XXH3-64 of those rows.
   TensorView tensor;
   // `tensor` as rows along its first axis. Absent for a scalar, which every shard holds.
   std::optional<TableView> rows;

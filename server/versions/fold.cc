@@ -21,10 +21,14 @@ absl::Status Fold(const ModelSource& source, const KeepOptions& options,
   EMBAG_RETURN_IF_ERROR(ModelKeeper(source, options, catalog).Start());
   catalog.Open();
   EMBAG_ASSIGN_OR_RETURN(const ServedModel served, catalog.FindModel(source.name));
-  for (const LoadFailure& failure : served.failures) {
-    if (failure.delta != 0) return absl::FailedPreconditionError(failure.message);
-  }
+  // A server that runs beside this may have got further, and publishing less would lose its rows.
+  if (!served.failures.empty()) return absl::FailedPreconditionError(served.failures[0].message);
   const Model& model = *served.versions.back();
+  if (options.state != nullptr && model.revision().number == 0) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("--state-dir holds no updates for version ", model.version(), " of model ",
+                     Quote(model.name()), "; give the [NAME=]PATH that the server was given"));
+  }
   EMBAG_RETURN_IF_ERROR(SaveModel(model, out, options.load.stop));
   options.inform(absl::StrCat("wrote version ", model.version(), " at revision ",
                               model.revision().number, " to ", Quote(out.native())));

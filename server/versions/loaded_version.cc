@@ -101,7 +101,7 @@ absl::Status LoadedVersion::Apply(uint64_t number, const DeltaFile& delta) try {
     if (StampFolder(path_).model_files == stamp_) return absl::OkStatus();
     return absl::FailedPreconditionError(
         "the model's files have changed since they were loaded, so it may belong to other "
-        "contents");
+        "contents; a model that is not in numbered folders needs a restart for that");
   };
   return Annotate(
       Quote(delta.path.native()),

@@ -151,8 +151,10 @@ absl::Status ModelKeeper::Load(const ModelSource& source) {
   EMBAG_ASSIGN_OR_RETURN(std::shared_ptr<LoadedVersion> loaded,
                          LoadedVersion::Load(source, options_, must_cover ? current : nullptr));
   Model& model = *loaded->model();
-  // The files were only touched. The copy in use may have taken updates meanwhile.
-  if (replaced != nullptr && replaced->model()->fingerprint() == model.fingerprint()) {
+  // The files were only touched, and the copy in use may have taken calls of UpdateRows meanwhile.
+  // Delta files may have been replaced too, so with those the new copy is the one to trust.
+  if (replaced != nullptr && options_.state != nullptr &&
+      replaced->model()->fingerprint() == model.fingerprint()) {
     replaced->set_stamp(loaded->stamp());
     return absl::OkStatus();
   }

@@ -132,6 +132,24 @@ def test_a_delta_is_not_laid_over_files_that_were_replaced(serve, version):
     assert first_row(server) == 0
 
 
+def test_a_version_that_is_published_again_has_the_deltas_that_came_with_it(serve, version):
+    publish_delta(version, 1, set_row(5))
+    publish_delta(version, 2, set_row(6))
+    server = serve(FAST_POLLS, version.parent)
+    corrected = publish(version.parent, "staged", {"item": np.zeros((4, 2), np.float32)})
+    publish_delta(corrected, 1, set_row(7))
+    shutil.rmtree(version)
+    corrected.rename(version)
+    wait_for_model(server, revision=1, failures=[])
+    assert first_row(server) == 7
+
+
+def test_folding_does_not_fall_back_on_an_earlier_version(version, tmp_path):
+    os.truncate(publish(version.parent, 2, {"item": [0]}) / "model.safetensors", 0)
+    fold = f"--fold-into={tmp_path}/folded.safetensors"
+    assert "it is empty" in failure_at_start(fold, version.parent)
+
+
 def test_folding_keeps_all_that_a_table_declares_and_overwrites_nothing(serve, tmp_path):
     tensors = {
         'a"\n': np.ones((3, 2), np.float16),

@@ -1,5 +1,6 @@
 """UpdateRows, and the state folder in which it keeps its rows."""
 
+import contextlib
 import resource
 import shutil
 import subprocess
@@ -53,6 +54,7 @@ def test_random_updates_give_the_answers_of_a_model_written_whole(serve, tmp_pat
         assert answers(server) == expected
         folded = tmp_path / "folded.safetensors"
         fold = [SERVER, f"--fold-into={folded}", f"--state-dir={server.state}", model]
+        assert "holds no updates" in failure_at_start(*fold[1:3], f"other={model}")
         subprocess.run(fold, check=True)
         assert answers(serve(folded)) == expected
     with UpdatedServer(tmp_path, model, **device) as restarted:
@@ -188,44 +190,66 @@ def test_the_state_folder_grows_with_the_rows_and_not_with_the_calls(tmp_path):
         wait_for(lambda: bytes_in(server.state) < 20 * rows.nbytes)
 
 
-@pytest.fixture(params=["file size limit", "small disk"])
-def cramped(request, tmp_path):
-    """Functions that take a server's room on the disk away, and give it back."""
-    if request.param == "file size limit":
-
-        def limit(size):
-            limits = (size, resource.RLIM_INFINITY)
-            return lambda server: resource.prlimit(
-                server.process.pid, resource.RLIMIT_FSIZE, limits
-            )
-
-        yield limit(200_000), limit(resource.RLIM_INFINITY)
-        return
+@pytest.fixture
+def small_disk(tmp_path):
+    """Puts the state folder on a disk of its own, and gives the file that `fill` writes."""
     disk = tmp_path / "state"
     disk.mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk]).returncode:
         pytest.skip("cannot mount a tmpfs")
-    filler = disk / "filler"
-    yield (
-        lambda _: filler.write_bytes(bytes(max(shutil.disk_usage(disk).free - 200_000, 0))),
-        lambda _: filler.unlink(),
-    )
+    yield disk / "filler"
     subprocess.run(["umount", disk], check=True)
 
 
-def test_a_full_disk_fails_the_update_and_changes_nothing(tmp_path, cramped):
-    fill, clear = cramped
-    model = write_model(tmp_path / "m.safetensors", {"item": np.zeros((2, 1 << 21), np.float32)})
+def fill(filler):
+    with filler.open("ab", buffering=0) as file, contextlib.suppress(OSError):
+        while file.write(bytes(1 << 20)):
+            pass
+
+
+def limit_files(server, size):
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+def check_updates_fail_without_room(folder, take_room, give_room):
+    model = write_model(folder / "m.safetensors", {"item": np.zeros((2, 1 << 21), np.float32)})
     wide = np.ones((1, 1 << 21), np.float32)
-    with UpdatedServer(tmp_path, model) as server:
+    with UpdatedServer(folder, model) as server:
         server.update(set_rows("item", [0], wide))
-        fill(server)
-        for _ in range(2):
+        for _ in range(3):
+            take_room(server)
             with pytest.raises(grpc.RpcError, match=r"No space left|File too large"):
                 server.update(set_rows("item", [0, 1], np.vstack([wide, wide]) * 2))
             assert first_row(server) == (1, 1)
-        clear(server)
+        give_room(server)
         assert server.update(set_rows("item", [1], wide * 3)).revision == 2
-    with UpdatedServer(tmp_path, model) as server:
+    with UpdatedServer(folder, model) as server:
         assert first_row(server) == (2, 1)
         assert server.gather("item", 1)[0] == 3
+
+
+def test_a_full_disk_fails_the_update_and_changes_nothing(tmp_path, small_disk):
+    check_updates_fail_without_room(
+        tmp_path, lambda _: fill(small_disk), lambda _: small_disk.unlink()
+    )
+
+
+def test_a_limit_on_file_sizes_fails_the_update_and_changes_nothing(tmp_path):
+    check_updates_fail_without_room(
+        tmp_path,
+        lambda server: limit_files(server, 4000),
+        lambda server: limit_files(server, resource.RLIM_INFINITY),
+    )
+
+
+def test_a_server_starts_on_a_full_disk_and_takes_updates_once_there_is_room(tmp_path, small_disk):
+    model = write_model(tmp_path / "m.safetensors", {"item": row_of(0)})
+    with UpdatedServer(tmp_path, model) as server:
+        server.update(set_rows("item", [0], row_of(5)))
+    fill(small_disk)
+    with UpdatedServer(tmp_path, model) as server:
+        assert first_row(server) == (1, 5)
+        with refused("RESOURCE_EXHAUSTED", "No space left"):
+            server.update(set_rows("item", [0], row_of(6)))
+        small_disk.unlink()
+        assert server.update(set_rows("item", [0], row_of(6))).revision == 2

@@ -1,5 +1,6 @@
 """The two clients."""
 
+import threading
 from typing import Any, ClassVar
 
 import grpc
@@ -8,6 +9,8 @@ import grpc.aio
 from embag import _calls
 from embag._connection import Connection, awaitable, blocking
 from embag._streams import AsyncLookupStream, LookupStream
+
+_CLOSE_SECONDS = 1
 
 
 class Client(Connection):
@@ -34,7 +37,10 @@ class Client(Connection):
     def close(self) -> None:
         """Disconnects, and cancels the calls in flight."""
         if channel := self._stop_calls():
-            channel.close()
+            # gRPC waits for as long as a hung server leaves a stream's request half sent.
+            closing = threading.Thread(target=channel.close, daemon=True)
+            closing.start()
+            closing.join(_CLOSE_SECONDS)
 
     def __enter__(self) -> "Client":
         return self

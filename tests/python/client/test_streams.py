@@ -1,10 +1,12 @@
 """Lookups on a stream, which behave as calls of their own would."""
 
 import asyncio
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -114,3 +116,18 @@ def test_a_cancelled_lookups_reply_goes_to_no_other():
 
     with fake_server(LookupStream=count) as address:
         assert asyncio.run(second_version(address)) == 2
+
+
+def test_a_client_closes_although_a_hung_server_has_not_read_its_request(shop_file):
+    large = [Feature("item", np.zeros((1, 1_500_000), np.int64))]
+    with Server(shop_file) as server, ThreadPoolExecutor() as thread:
+        client = embag.Client(server.address)
+        stream = client.lookup_stream()
+        stream.lookup(row(0))
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(embag.DeadlineExceededError):
+                stream.lookup(large, timeout=0.3)
+            thread.submit(client.close).result(PATIENCE_SECONDS)
+        finally:
+            server.process.send_signal(signal.SIGCONT)

@@ -62,7 +62,8 @@ def test_a_delta_holds_rows_as_they_are_stored_with_checksums_and_a_stamp(versio
     assert_array_equal(tensors["count"], np.uint8([[4, 5, 255]]), strict=True)
     assert_array_equal([*tensors["word.keys"], *tensors["word.erase"]], hashes("new", "a"))
     with safe_open(report.output, "numpy") as file:
-        assert file.metadata() == {"embag.format": "1", "embag.fingerprint": "0" * 16} | {
+        entries = {key: value for key, value in file.metadata().items() if "base_" not in key}
+        assert entries == {"embag.format": "1", "embag.fingerprint": "0" * 16} | {
             f"{name}.xxh3": xxhash.xxh3_64_hexdigest(t.tobytes()) for name, t in tensors.items()
         }
     assert read(export_delta(report.output, version)) == read(report)

@@ -83,3 +83,14 @@ def test_deltas_of_rows_apply_until_one_is_stamped_for_another_version(tmp_path)
         features = [Feature("item", [[0], [1]]), Feature("word", [["a"], ["b"], ["c"]])]
         item, word = client.lookup(features).embeddings
     assert_array_equal([*item[:, 0], *word[:, 0]], [1, 0, 0, 1, 7])
+
+
+def test_a_delta_is_not_laid_over_another_model_in_its_folder(tmp_path):
+    version = export({"item": np.ones((2, 1))}, tmp_path / "shop/1").output
+    export_delta(None, version, erase={"item": [0]})
+    other = export({"item": np.full((2, 1), 2.0)}, tmp_path / "other/1").output
+    (version / "deltas").rename(other / "deltas")
+    with Server(other.parent) as server:
+        [failure] = server.models()[0].failures
+        assert 'made for other contents of table "item"' in failure.message
+        assert server.pool("item", [0], bag_size=1) == 2

@@ -72,6 +72,7 @@ class Base:
                 source.tables[path.stem] = source.tables.pop("")
             # Whoever wrote the file, its integer keys may be the hashes of text.
             source.metadata.setdefault(conventions.FORMAT_ENTRY, conventions.FORMAT_VERSION)
+            self.checksums = {n: source.metadata.get(f"{n}.xxh3") for n in source.tables}
             conventions.attach(source)
         self.tables = {name: t for name, t in source.tables.items() if not t.values.obstacle}
 

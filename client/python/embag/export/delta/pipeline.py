@@ -42,6 +42,10 @@ class Target:
     def base_path(self) -> Path:
         return self.folder if self.base is None else Path(self.base)
 
+    @property
+    def base_is_folder(self) -> bool:
+        return self.base_path.samefile(self.folder)
+
 
 def from_rows(
     given: object, erase: Mapping[str, object], target: Target, options: Options
@@ -65,7 +69,7 @@ def from_rows(
 def from_difference(given: object, target: Target, options: Options) -> DeltaReport:
     number = _free_number(target)
     base = Base(target.base_path)
-    if target.base_path.samefile(target.folder) and number != base.revision + 1:
+    if target.base_is_folder and number != base.revision + 1:
         raise ExportError(
             f"the base stands at revision {base.revision}, so a difference from it must be delta "
             f"{base.revision + 1}, not {number}"
@@ -115,7 +119,7 @@ def _write(
     """`may_move` takes a later number if another writer has been quicker."""
     counts = {name: RowCounts(len(c.ids), len(c.erase)) for name, c in changes.items()}
     counts = {name: count for name, count in counts.items() if count.set or count.erased}
-    contents = _contents(changes, base, target.fingerprint)
+    contents = _contents(changes, base, target)
     output = delta_path(target.folder, number)
     with staging.writing(output):
         output.parent.mkdir(exist_ok=True)
@@ -131,12 +135,13 @@ def _write(
     return DeltaReport(output, number, counts, contents.nbytes, notes)
 
 
-def _contents(
-    changes: Mapping[str, Change], base: Base, fingerprint: str | None
-) -> writer.Contents:
-    metadata = {conventions.FINGERPRINT_ENTRY: fingerprint} if fingerprint else {}
+def _contents(changes: Mapping[str, Change], base: Base, target: Target) -> writer.Contents:
+    metadata = {conventions.FINGERPRINT_ENTRY: target.fingerprint} if target.fingerprint else {}
     tensors: dict[str, Tensor] = {}
     for name, change in changes.items():
+        # Another base stands for the version with its deltas, and not for the version's files.
+        if target.base_is_folder and (checksum := base.checksums[name]):
+            metadata[f"{name}.base_xxh3"] = f"{int(checksum, 16):016x}"
         if change.rows:
             tensors |= {name: change.rows, f"{name}.keys": Tensor.of(change.ids)}
             if packing := base.tables[name].packing:  # Rows of two encodings can be equally long.
