@@ -159,7 +159,7 @@ absl::Status Pipeline::Scatter(std::span<const Copy> copies) {
   Ticket ticket(traffic);
   queue_.Join(ticket);
   return TakeTurn(ticket, [&](cuda::Slot& slot, Riders) {
-    const absl::Status queued = QueueCopies(copies, slot);
+    absl::Status queued = QueueCopies(copies, slot);
     EMBAG_RETURN_IF_ERROR(slot.stream->Wait());
     return queued;
   });

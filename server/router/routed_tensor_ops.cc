@@ -107,6 +107,7 @@ class RoutedReduction {
     std::optional<size_t> missing = call_.rows ? dealt_.DealAll(table_, *call_.rows) : std::nullopt;
     if (!missing) {
       std::vector<Question> questions;
+      questions.reserve(shard_count_);
       for (int shard = 0; shard < shard_count_; ++shard) {
         questions.push_back(RowsOf(shard) == 0 ? Question{} : QuestionFor(shard, outputs));
       }

@@ -78,7 +78,7 @@ class DeltaReader {
 
   absl::StatusOr<const Table*> FindTable(std::string_view name) const {
     const std::string file = Quote(file_.path().native());
-    const absl::StatusOr<const Table*> table = model_.FindTable(name);
+    absl::StatusOr<const Table*> table = model_.FindTable(name);
     if (!table.ok()) return Annotate(file, table.status());
     const std::string* base = Metadata((*table)->name + ".base_xxh3");
     const std::string held = HashToString((*table)->file_hash);

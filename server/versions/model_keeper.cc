@@ -37,10 +37,11 @@ void LogLoaded(const Model& model, const ModelSource& source, std::chrono::durat
 }
 
 // Unmapping gigabytes would hold up whichever call let go last, and the next load needs the room.
-void FreeOnceUnused(std::shared_ptr<Model> model, const std::stop_token& stop) {
+void FreeOnceUnused(std::shared_ptr<Model>& model, const std::stop_token& stop) {
   while (model.use_count() > 1 && !stop.stop_requested()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+  model.reset();
 }
 
 }  // namespace
@@ -160,12 +161,12 @@ absl::Status ModelKeeper::Load(const ModelSource& source) {
   }
   if (current != nullptr) model.ShareUsageWith(*current);
   LogLoaded(model, source, std::chrono::steady_clock::now() - start, options_);
-  Swap(std::move(loaded));
+  Swap(loaded);
   return absl::OkStatus();
 }
 
 // Adds `added`, which may be null, and drops what is then unwanted, in one step for callers.
-void ModelKeeper::Swap(std::shared_ptr<LoadedVersion> added) {
+void ModelKeeper::Swap(const std::shared_ptr<LoadedVersion>& added) {
   Standings standings = Stand();
   std::vector<uint64_t> unwanted;
   if (added != nullptr) {
@@ -190,7 +191,7 @@ void ModelKeeper::Swap(std::shared_ptr<LoadedVersion> added) {
 
   for (std::shared_ptr<Model>& model : dropped) {
     const uint64_t number = model->version();
-    FreeOnceUnused(std::move(model), options_.load.stop);
+    FreeOnceUnused(model, options_.load.stop);
     options_.inform(absl::StrCat("dropped version ", number, " of model ", Quote(source_.name),
                                  "; the current version is ", current));
   }

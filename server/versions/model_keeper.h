@@ -47,7 +47,7 @@ class ModelKeeper {
   Standings Stand();
   void LoadWanted();
   absl::Status Load(const ModelSource& source);
-  void Swap(std::shared_ptr<LoadedVersion> added);
+  void Swap(const std::shared_ptr<LoadedVersion>& added);
   void ReportFailures(const absl::Status& scanned);
   void ForgetRetiredUpdates();
   void PublishLocked();
