@@ -16,10 +16,10 @@ target_link_libraries(embag_main
   PUBLIC absl::synchronization CLI11::CLI11 embag::base embag::gpu embag::router embag::rpc embag::versions
          protobuf::libprotobuf spdlog::spdlog)
 set_target_properties(embag_main PROPERTIES UNITY_BUILD ON)
-target_compile_options(embag_main PRIVATE -Og)
+# It runs once, so it is built for a short build. But not below -O1: its copies of the standard
+# library's inline functions would replace those of the whole process, shared libraries included.
+target_compile_options(embag_main PRIVATE -O1)
 embag_use_headers(embag_main standard)
-# It runs once, and optimising CLI11 would double its build.
-set_source_files_properties(flags.cc PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 
 function(embag_server_program name open_device_source)
   add_executable(${name} ${open_device_source})

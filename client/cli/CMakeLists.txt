@@ -22,5 +22,4 @@ target_compile_options(embag_cli PRIVATE -O1)
 add_executable(embag main.cc)
 target_link_libraries(embag PRIVATE embag::cli CLI11::CLI11)
 target_compile_definitions(embag PRIVATE EMBAG_VERSION="${PROJECT_VERSION}")
-# It only reads the command line, and optimising CLI11 would double its build.
-target_compile_options(embag PRIVATE -O0)
+target_compile_options(embag PRIVATE -O1)

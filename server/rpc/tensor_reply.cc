@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/status_macros.h"
 #include "embag/v1/tensor.pb.h"
@@ -24,16 +25,17 @@ class TensorFrame {
   TensorFrame(const MutableTensorView& tensor, size_t offset)
       : tensor_(tensor), data_bytes_(*ByteCount(tensor.dtype, tensor.shape)) {
     for (const int64_t dimension : tensor.shape) shape_bytes_ += Coded::VarintSize64(dimension);
+    message_bytes_ = 2 + DelimitedSize(shape_bytes_) + DelimitedSize(data_bytes_);
     const size_t misalignment_mask = SizeOf(tensor.dtype) - 1;
-    while (((offset + size() - data_bytes_) & misalignment_mask) != 0) ++padding_;
+    for (; ((offset + size() - data_bytes_) & misalignment_mask) != 0; ++padding_) ++message_bytes_;
   }
 
-  size_t size() const { return DelimitedSize(message_bytes()); }
+  size_t size() const { return DelimitedSize(message_bytes_); }
 
   // Returns where the data starts.
   uint8_t* WriteHeader(uint8_t* out) const {
     *out++ = DelimitedTag(TensorReply::kTensorField);
-    out = Coded::WriteVarint64ToArray(message_bytes(), out);
+    out = Coded::WriteVarint64ToArray(message_bytes_, out);
     out = WritePaddedType(out);
     *out++ = DelimitedTag(v1::Tensor::kShapeFieldNumber);
     out = Coded::WriteVarint64ToArray(shape_bytes_, out);
@@ -43,10 +45,6 @@ class TensorFrame {
   }
 
  private:
-  size_t message_bytes() const {
-    return 2 + padding_ + DelimitedSize(shape_bytes_) + DelimitedSize(data_bytes_);
-  }
-
   // Protobuf has no padding, but a field may be repeated, which adds two bytes, and a varint may
   // end in a zero, which adds one.
   uint8_t* WritePaddedType(uint8_t* out) const {
@@ -65,6 +63,7 @@ class TensorFrame {
   size_t data_bytes_;
   size_t shape_bytes_ = 0;
   size_t padding_ = 0;
+  size_t message_bytes_ = 0;
 };
 
 }  // namespace
@@ -72,18 +71,17 @@ class TensorFrame {
 absl::Status TensorReply::Allocate(std::span<MutableTensorView> tensors) {
   if (tensors.empty()) return absl::OkStatus();
   size_t size = 0;
-  for (const MutableTensorView& tensor : tensors) size += TensorFrame(tensor, size).size();
+  absl::InlinedVector<TensorFrame, 32> frames;
+  for (const MutableTensorView& tensor : tensors) size += frames.emplace_back(tensor, size).size();
   EMBAG_RETURN_IF_ERROR(memory_.Grow(size));
   auto* buffer = static_cast<uint8_t*>(std::malloc(size));
   if (buffer == nullptr) {
     return absl::UnavailableError(absl::StrCat("no memory for a reply of ", size, " bytes"));
   }
   tensors_ = grpc::Slice(buffer, size, std::free);
-  size_t offset = 0;
-  for (MutableTensorView& tensor : tensors) {
-    const TensorFrame frame(tensor, offset);
-    tensor.data = frame.WriteHeader(buffer + offset);
-    offset += frame.size();
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    tensors[i].data = frames[i].WriteHeader(buffer);
+    buffer += frames[i].size();
   }
   return absl::OkStatus();
 }
