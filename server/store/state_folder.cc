@@ -1,7 +1,9 @@
 #include "server/store/state_folder.h"
 
+#include <algorithm>
 #include <chrono>
 #include <mutex>
+#include <numeric>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -11,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/status_macros.h"
 #include "rocksdb/db.h"
+#include "rocksdb/memtablerep.h"
 #include "rocksdb/table.h"
 #include "server/base/annotate.h"
 #include "server/base/quote.h"
@@ -26,6 +29,7 @@ constexpr char kHeadTag = 'h';
 constexpr char kRowTag = 'r';
 constexpr char kSetTag = 's';
 constexpr char kErasedTag = 'e';
+constexpr size_t kRecordOverheadBytes = 32;  // Its two numbers, tag and lengths, and to spare.
 constexpr size_t kRestoredBytesAtOnce = 4 << 20;
 
 absl::Status ToStatus(const rocksdb::Status& status) {
@@ -113,6 +117,14 @@ absl::Status AddRecord(const Model& model, std::string_view key, std::string_vie
   return absl::OkStatus();
 }
 
+// RocksDB sorts sorted runs a third faster. Of a repeated id, the last stays last.
+std::vector<size_t> InOrderOfIds(std::span<const int64_t> ids) {
+  std::vector<size_t> positions(ids.size());
+  std::iota(positions.begin(), positions.end(), 0);
+  std::ranges::stable_sort(positions, {}, [&](size_t i) { return ids[i]; });
+  return positions;
+}
+
 absl::Status CheckStateFormat(const fs::path& folder, StateFolder::Access access) {
   rocksdb::Env* const files = rocksdb::Env::Default();
   const fs::path path = folder / "format";
@@ -150,6 +162,11 @@ rocksdb::Options DatabaseOptions() {
   // Rows do not compress, and are read only at a restart. This style rewrites them least often.
   options.compression = rocksdb::kNoCompression;
   options.compaction_style = rocksdb::kCompactionStyleUniversal;
+  options.level0_file_num_compaction_trigger = 8;
+  // Appending to a vector, which is sorted when it is read, takes a fraction of a skip list's time.
+  options.memtable_factory = std::make_shared<rocksdb::VectorRepFactory>();
+  options.allow_concurrent_memtable_write = false;
+  options.check_flush_compaction_key_order = false;
   rocksdb::BlockBasedTableOptions tables;
   tables.no_block_cache = true;
   tables.block_size = 64 << 10;
@@ -243,29 +260,40 @@ absl::Status StateFolder::Restore(Model& model, const std::stop_token& stop) {
 
 absl::Status StateFolder::Record(const Model& model, std::span<const TableChange> changes,
                                  const Revision& revision) {
-  rocksdb::WriteBatch batch;
   const std::string prefix = VersionKey(kRowTag, model);
-  std::string key;
-  std::string value;
+  size_t bytes = 0;
   for (const TableChange& change : changes) {
-    for (size_t i = 0; i < change.ids.size(); ++i) {
-      key = prefix;
-      AppendNumber(key, change.table - model.tables().data());
+    bytes += change.rows.size() + change.ids.size() * (prefix.size() + kRecordOverheadBytes);
+  }
+  rocksdb::WriteBatch batch(bytes + prefix.size() + 2 * kRecordOverheadBytes);
+  for (const TableChange& change : changes) {
+    std::string key = prefix;
+    AppendNumber(key, change.table - model.tables().data());
+    const size_t table_key_bytes = key.size();
+    for (const size_t i : InOrderOfIds(change.ids)) {
+      key.resize(table_key_bytes);
       AppendNumber(key, change.ids[i]);
-      value.assign(1, change.erase ? kErasedTag : kSetTag);
-      value.append(reinterpret_cast<const char*>(change.Row(i).data()), change.Row(i).size());
-      EMBAG_RETURN_IF_ERROR(ToStatus(batch.Put(key, value)));
+      const rocksdb::Slice whole_key(key);
+      const std::span<const std::byte> row = change.Row(i);
+      const rocksdb::Slice parts[] = {{change.erase ? &kErasedTag : &kSetTag, 1},
+                                      {reinterpret_cast<const char*>(row.data()), row.size()}};
+      EMBAG_RETURN_IF_ERROR(
+          ToStatus(batch.Put(rocksdb::SliceParts(&whole_key, 1), rocksdb::SliceParts(parts, 2))));
     }
   }
-  value.clear();
+  std::string value;
   AppendNumber(value, revision.number);
   AppendNumber(value, revision.time.time_since_epoch() / std::chrono::microseconds(1));
-  EMBAG_RETURN_IF_ERROR(ToStatus(batch.Put(VersionKey(kHeadTag, model), value)));
+  const std::string head_key = VersionKey(kHeadTag, model);
+  EMBAG_RETURN_IF_ERROR(ToStatus(batch.Put(head_key, value)));
 
   bool write_failed = false;
   absl::Status status = Use([&](rocksdb::DB& database) -> absl::Status {
+    const std::lock_guard writing(write_mutex_);
     // They differ if a write reached the disk although it was reported to have failed.
-    EMBAG_ASSIGN_OR_RETURN(const Revision stored, ReadHead(database, model));
+    auto known = last_written_.extract(head_key);
+    EMBAG_ASSIGN_OR_RETURN(const Revision stored,
+                           known ? known.mapped() : ReadHead(database, model));
     if (stored.number != model.revision().number) {
       return absl::FailedPreconditionError(
           absl::StrCat("it holds revision ", stored.number, ", but the server has revision ",
@@ -275,6 +303,7 @@ absl::Status StateFolder::Record(const Model& model, std::span<const TableChange
     options.sync = true;
     const rocksdb::Status written = database.Write(options, &batch);
     write_failed = !written.ok();
+    if (written.ok()) last_written_[head_key] = revision;
     return ToStatus(written);
   });
   // RocksDB refuses all writes after one has failed. Opening it again drops the torn record.
@@ -302,7 +331,11 @@ absl::Status StateFolder::Forget(const std::string& model_name,
     };
     EMBAG_RETURN_IF_ERROR(Scan(database, ModelPrefix(kHeadTag, model_name), judge));
     if (batch.Count() == 0) return absl::OkStatus();
-    EMBAG_RETURN_IF_ERROR(ToStatus(database.Write({}, &batch)));
+    {
+      const std::lock_guard writing(write_mutex_);
+      last_written_.clear();
+      EMBAG_RETURN_IF_ERROR(ToStatus(database.Write({}, &batch)));
+    }
     rocksdb::CompactRangeOptions options;
     options.exclusive_manual_compaction = false;  // Else updates would stall behind it.
     return ToStatus(database.CompactRange(options, nullptr, nullptr));

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <shared_mutex>
 #include <span>
 #include <stop_token>
@@ -60,6 +62,10 @@ class StateFolder {
   const std::filesystem::path path_;
   std::shared_mutex mutex_;  // Shared while the database is used, and exclusive to replace it.
   std::unique_ptr<rocksdb::DB> database_;  // Null after a failed write, or on a full disk.
+
+  std::mutex write_mutex_;  // Held across a write, and guards the member below.
+  // By a version's key. Reading it back would sort all rows that have not been flushed.
+  std::map<std::string, Revision> last_written_;
 };
 
 }  // namespace embag

@@ -11,9 +11,9 @@
 namespace embag {
 namespace {
 
-// A thread that is this much nicer yields to calls at once, and still gets a tenth of a core that
-// they saturate.
-constexpr int kLoadingNiceness = 10;
+// At 10, calls on the same core still wait milliseconds for its turns to end. At this it has few,
+// yet gets over 1% of a core that they saturate, which SCHED_IDLE would not give it.
+constexpr int kLoadingNiceness = 19;
 
 }  // namespace
 
