@@ -39,6 +39,7 @@ def synthetic_model(max_rows):
         model = Path(folder, "workload.safetensors")
         synth = [COMMAND, "synth", model, f"--max-rows={max_rows}"]
         subprocess.run(synth, check=True, stdout=subprocess.DEVNULL)
+        os.sync()  # Or the kernel would write it out during a measurement.
         yield model
 
 

@@ -15,10 +15,10 @@ import harness
 import load_generator
 import numpy as np
 from services import synthetic_model
-from workload import TABLE_NAMES
+from workload import TABLE_NAMES, WIDTH
 
 from tests.support.crashes import survive_kills
-from tests.support.server import Server
+from tests.support.server import Server, write_model
 from tests.support.updates import UpdatedServer, set_rows
 from tests.support.wire import pb
 
@@ -26,7 +26,10 @@ SWAPS = 50
 KILLS = 100
 ROWS_FOR_2_GB = 540_000
 UPDATED_ROWS_PER_SECOND = 100_000
-ROWS_PER_UPDATE = 2000
+ROWS_PER_UPDATE = 5000
+UPDATED_TABLE = TABLE_NAMES[20]  # The one that lookups read most.
+# A virtual machine hands freed memory back to its host for some seconds, and stalls meanwhile.
+SETTLING_SECONDS = 3
 
 
 class Versions:
@@ -75,7 +78,7 @@ def repeating(step):
 
 
 def bench(server, seconds, *flags):
-    return load_generator.run(server, "--warm-up=0", f"--duration={seconds}", *flags)
+    return load_generator.run(server, "--warm-up=0.3", f"--duration={seconds}", *flags)
 
 
 def swaps(_options):
@@ -95,27 +98,29 @@ def swaps(_options):
 
 
 def reload(options):
-    """The server has one thread for calls. It shares both cores with its loader and the client."""
-    with (
-        synthetic_model(ROWS_FOR_2_GB) as model,
-        (versions := Versions(model)).serve("--threads=1") as server,
-    ):
-        for batch in (1, 64):
-            cost = load_generator.cost(server, f"--batch={batch}", "--duration=2").server
+    """The server has one core, for both its calls and its loading."""
+    with contextlib.ExitStack() as stack:
+        versions = Versions(stack.enter_context(synthetic_model(ROWS_FOR_2_GB)))
+        with load_generator.on_core(load_generator.SERVER_CORE):
+            server = stack.enter_context(versions.serve())
+        rate = 0.5 / load_generator.cost(server, "--batch=64", "--duration=2").server
 
-            def quiet(flags=(f"--batch={batch}", f"--rate={0.5 / cost}")):
-                return bench(server, options.seconds, *flags)["latency_ms"]["p99"]
+        def tail():
+            return bench(server, options.seconds, "--batch=64", f"--rate={rate}")["latency_ms"][
+                "p99"
+            ]
 
-            def loading():
-                with repeating(lambda: versions.swap(server)):
-                    return quiet()
+        def quiet():
+            time.sleep(SETTLING_SECONDS)
+            return tail()
 
-            p99 = harness.alternate({"quiet": quiet, "loading": loading}, options.rounds, 0)
-            ratio = p99["loading"].over(p99["quiet"])
-            yield (
-                f"Batch {batch} at {0.5 / cost:.0f} calls/s: p99 while 2 GB versions load / quiet",
-                f"{ratio:.2f} ({p99['loading'].show(1, 2)} ms / {p99['quiet'].show(1, 2)} ms)",
-            )
+        def loading():
+            with repeating(lambda: versions.swap(server)):
+                return tail()
+
+        p99 = harness.alternate({"quiet": quiet, "loading": loading}, options.rounds, 0)
+    yield f"p99 at {rate:.0f} calls/s, quiet, ms", p99["quiet"].show(1, 2)
+    yield "The same while 2 GB versions load / quiet", f"{p99['loading'].over(p99['quiet']):.2f}"
 
 
 def kills(_options):
@@ -124,53 +129,75 @@ def kills(_options):
     yield f"Updates around {KILLS} SIGKILLs, none lost, half applied or torn", made
 
 
-def _paced_updates(server, rows):
-    """A function that sends the next update when it is due."""
+def _random_updates(rows):
     random = np.random.default_rng(0)
-    values = random.random((ROWS_PER_UPDATE, 128), np.float32)
-    batches = (random.integers(rows, size=ROWS_PER_UPDATE).tolist() for _ in range(100))
-    requests = itertools.cycle(
-        [pb.UpdateRowsRequest(updates=[set_rows(TABLE_NAMES[20], ids, values)]) for ids in batches]
-    )
-    due = itertools.count(time.monotonic(), ROWS_PER_UPDATE / UPDATED_ROWS_PER_SECOND)
+    values = random.random((ROWS_PER_UPDATE, WIDTH), np.float32)
+    return [(random.integers(rows, size=ROWS_PER_UPDATE), values) for _ in range(40)]
+
+
+def _call_sender(server, rows):
+    updates = [set_rows(UPDATED_TABLE, ids.tolist(), new) for ids, new in _random_updates(rows)]
+    requests = itertools.cycle([pb.UpdateRowsRequest(updates=[update]) for update in updates])
+    return lambda: server.send_update(next(requests))
+
+
+def _delta_sender(folder, rows):
+    deltas = folder / "deltas"
+    deltas.mkdir()
+    files = [
+        write_model(deltas / f".{i}", {UPDATED_TABLE: new, f"{UPDATED_TABLE}.keys": ids})
+        for i, (ids, new) in enumerate(_random_updates(rows))
+    ]
+    numbered = enumerate(itertools.cycle(files), start=1)
 
     def send():
-        time.sleep(max(next(due) - time.monotonic(), 0))
-        server.send_update(next(requests))
-        return time.monotonic()
+        number, file = next(numbered)
+        os.link(file, deltas / f"{number}.safetensors")
 
     return send
 
 
+def _lookups_beside(source, send, server, options):
+    rates = []
+
+    def alone():
+        return bench(server, options.seconds, "--batch=64", "--concurrency=8")["calls_per_second"]
+
+    def progress():
+        return np.array([server.models()[0].revision * ROWS_PER_UPDATE, time.monotonic()])
+
+    def updated():
+        due = itertools.count(time.monotonic(), ROWS_PER_UPDATE / UPDATED_ROWS_PER_SECOND)
+        with repeating(lambda: (time.sleep(max(next(due) - time.monotonic(), 0)), send())):
+            time.sleep(0.5)  # Delta files arrive two polls late.
+            start = progress()
+            lookups = alone()
+            rows, seconds = progress() - start
+        rates.append(rows / seconds)
+        return lookups
+
+    lookups = harness.alternate({"alone": alone, "updated": updated}, options.rounds, 0)
+    yield f"{source}: rows updated a second", f"{statistics.median(rates):.0f}"
+    kept = lookups["updated"].over(lookups["alone"])
+    yield f"{source}: peak rate of lookups meanwhile / without", f"{kept:.2f}"
+
+
 def updates(options):
-    """The server, the lookups' client and the updates' client share both cores."""
+    """The server, the lookups' client and the updates' sender share both cores."""
     rows = 200_000
-    with synthetic_model(rows) as model, UpdatedServer(model.parent, model) as server:
-        rates = []
-
-        def alone():
-            report = bench(server, options.seconds, "--batch=64", "--concurrency=8")
-            return report["calls_per_second"]
-
-        def updated():
-            with repeating(_paced_updates(server, rows)) as times:
-                lookups = alone()
-            rates.append((len(times) - 1) * ROWS_PER_UPDATE / (times[-1] - times[0]))
-            return lookups
-
-        lookups = harness.alternate({"alone": alone, "updated": updated}, options.rounds, 0)
-    yield f"Rows updated a second, {ROWS_PER_UPDATE} a call", f"{statistics.median(rates):.0f}"
-    yield (
-        "Peak rate of lookups meanwhile / without",
-        f"{lookups['updated'].over(lookups['alone']):.2f}",
-    )
+    with synthetic_model(rows) as model:
+        with UpdatedServer(model.parent, model) as server:
+            yield from _lookups_beside("UpdateRows", _call_sender(server, rows), server, options)
+        send = _delta_sender(model.parent, rows)
+        with Server("--poll-seconds=0.1", model.parent) as server:
+            yield from _lookups_beside("Delta files", send, server, options)
 
 
 def main():
     parts = {part.__name__: part for part in (swaps, reload, kills, updates)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=3, help="of one turn")
     options = parser.parse_args()
     harness.print_setup()
