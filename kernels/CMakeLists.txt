@@ -16,6 +16,7 @@ embag_library(kernels UNITY
     cpu/gather_reduce.cc
     cpu/pool.cc
     cpu/reduce_blocks.cc
+    cpu/resolve_rows.cc
     cpu/row_reduce.cc
     cpu/thread_pool.cc
     reference/gather.cc
@@ -29,7 +30,7 @@ embag_library(kernels UNITY
 # inlining must not depend on what else is in the file.
 set_source_files_properties(
   cpu/built_in_folds.cc cpu/finish.cc cpu/fold.cc cpu/gather.cc cpu/gather_dense.cc
-  cpu/gather_quantised.cc cpu/reduce_blocks.cc cpu/row_reduce.cc
+  cpu/gather_quantised.cc cpu/reduce_blocks.cc cpu/resolve_rows.cc cpu/row_reduce.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # A multiply and an add are fused only where the source says so, so every back end rounds alike.

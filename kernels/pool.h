@@ -9,6 +9,7 @@
 #include "embag/kernels/data_type.h"
 #include "embag/kernels/pooling.h"
 #include "embag/kernels/row_layout.h"
+#include "embag/kernels/views.h"
 
 namespace embag {
 
@@ -20,6 +21,8 @@ struct Bags {
   std::span<const int64_t> offsets;
   // Null, or one for each of `rows` under a pooling that takes weights.
   const float* weights = nullptr;
+  // False promises that no address is null, which spares the search for one.
+  bool may_have_default_rows = true;
 
   int64_t count() const { return static_cast<int64_t>(offsets.size()) - 1; }
 };
@@ -44,6 +47,10 @@ struct PoolTask {
 constexpr DataType PoolAccumulator(const RowLayout& layout) {
   return layout.dtype == DataType::kFloat64 ? DataType::kFloat64 : DataType::kFloat32;
 }
+
+// Writes the address of each id's row into `rows`, which is as long. False if any id is outside
+// [0, table.rows); `rows` then holds nothing of use.
+bool ResolveRows(const TableView& table, std::span<const int64_t> ids, std::span<RowAddress> rows);
 
 // Pools every bag of every task. A sum starts from +0 and adds its rows in order, a weight by one
 // fused multiply-add, and each result is rounded once to the output's type. NaN propagates. An

@@ -21,6 +21,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace embag::HWY_NAMESPACE {
 
+template <class Format>
+inline constexpr bool kIsQuantised = !std::is_same_v<Format, PlainRow<typename Format::Value>>;
+
 // Folds each bag of `step` over kVectors vectors of columns, which stay in registers meanwhile. It
 // prefetches only these columns, so that every pass over wide rows keeps the memory busy.
 template <class Format, class Output, int kVectors, class D, class Reduce>
@@ -35,24 +38,24 @@ HWY_INLINE void FoldTile(D d, const Reduce& reduce, const cpu::FoldStep& step, i
   int64_t i = 0;
   for (int64_t bag = 0; bag < bags; ++bag) {
     auto* const to = reinterpret_cast<Output*>(step.to + bag * step.to_stride_bytes) + column;
-    if (kVectors > 1 && bag < step.results_ahead) {
+    if (kIsQuantised<Format> && kVectors > 1 && bag < step.results_ahead) {
       const int64_t at = bag * step.result_stride_bytes + column * step.result_value_bytes;
       cpu::PrefetchRow(step.result_ahead + at, kColumns * step.result_value_bytes);
     }
     hn::Vec<D> tile[kVectors];
     if (step.init != nullptr) {
       const auto init = hn::Set(d, LoadUnaligned<Accumulator>(step.init));
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) tile[v] = init;
     } else {
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) tile[v] = LoadAs(d, to + v * kLanes);
     }
 
     for (const int64_t end = offsets[bag + 1] - first; i < end; ++i) {
       Reader::template Prefetch<kColumns>(step.ahead[i], step.width, column);
       const Reader row(d, step.rows[i], step.width);
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {
         const hn::Vec<D> values = row.Load(column, v * kLanes);
         if constexpr (std::is_same_v<Reduce, Vectorised<combine::WeightedSum>>) {
@@ -63,7 +66,7 @@ HWY_INLINE void FoldTile(D d, const Reduce& reduce, const cpu::FoldStep& step, i
       }
     }
 
-#pragma GCC unroll 8
+#pragma GCC unroll 16
     for (int v = 0; v < kVectors; ++v) StoreAs(d, tile[v], to + v * kLanes);
   }
 }
@@ -78,7 +81,7 @@ HWY_INLINE void FoldTiles(D d, const Reduce& reduce, const cpu::FoldStep& step, 
 }
 
 // Each size of tile is one more copy of the loop to compile, so rare cases get few, or go column by
-// column. Sixteen vectors spill on AVX2: 5% faster for rows in memory, as much slower in cache.
+// column.
 enum class Tiles { kNone, kOne, kFew, kAll };
 
 // A cpu::FoldFunction. It reads nothing outside a row.
@@ -97,6 +100,11 @@ void FoldRows(const cpu::FoldStep& given) {
   constexpr size_t kLanes = hn::MaxLanes(d);
   constexpr bool kAllTiles = kTiles == Tiles::kAll && kLanes > 1;
   int64_t column = 0;
+  // A row of 128 narrow values is so few cache lines that a second pass would leave the memory
+  // idle. That costs up to a fifth, and more than the vectors that one pass spills on AVX2.
+  if constexpr (kAllTiles && kLanes == 8 && !std::is_same_v<Format, PlainRow<float>>) {
+    FoldTiles<Format, Output, 16>(d, reduce, step, column);
+  }
   if constexpr (kAllTiles) FoldTiles<Format, Output, 8>(d, reduce, step, column);
   if (column == step.width) return;
   if constexpr (kTiles >= Tiles::kFew) FoldTiles<Format, Output, 4>(d, reduce, step, column);

@@ -110,6 +110,7 @@ class Walk {
 
   // The first of rows [begin, end) that stands for the default row, or `end`.
   int64_t FirstDefault(int64_t begin, int64_t end) const {
+    if (!task_->bags.may_have_default_rows) return end;
     const RowAddress* const rows = task_->bags.rows.data();
     return std::find(rows + begin, rows + end, nullptr) - rows;
   }

@@ -47,7 +47,8 @@ absl::Status cpu::FoldIds(const TableView& table, const IdBags& bags, const Fold
     even_offsets[bag] = BagStart(bags, bag);
   }
   const PoolTask task{.layout = table.layout,
-                      .bags = {rows, bags.offsets.empty() ? even_offsets : bags.offsets},
+                      .bags = {rows, bags.offsets.empty() ? even_offsets : bags.offsets, nullptr,
+                               /*may_have_default_rows=*/false},
                       .out = {static_cast<std::byte*>(out.data), out.dtype,
                               SaturatingMultiply(table.layout.width, SizeOf(out.dtype))}};
   const auto plan_for = [&](const PoolTask&) { return plan; };

@@ -19,7 +19,11 @@ class Lookahead {
 
   explicit Lookahead(std::span<const PoolTask> tasks) : tasks_(tasks) {
     int64_t widest = kCacheLineBytes;
-    for (const PoolTask& task : tasks) widest = std::max(widest, task.layout.row_bytes());
+    for (const PoolTask& task : tasks) {
+      const int64_t bytes = task.layout.row_bytes();
+      const bool straddles_lines = bytes > kCacheLineBytes && bytes % kCacheLineBytes != 0;
+      widest = std::max(widest, straddles_lines ? bytes + kCacheLineBytes : bytes);
+    }
     PrefetchNow(std::max(kLeadBytes / widest, kMinLeadRows));
   }
 
@@ -40,9 +44,9 @@ class Lookahead {
   }
 
  private:
-  // In tests/bench/pool_bench.py's workload, rows of one line do best 32 to 64 ahead, and rows of
+  // In tests/bench/pool_bench.py's workload, rows of one line do best about 64 ahead, and rows of
   // eight lines 8 to 16 ahead. Prefetching into the outer caches only is no faster.
-  static constexpr int64_t kLeadBytes = 3072;
+  static constexpr int64_t kLeadBytes = 4096;
   static constexpr int64_t kMinLeadRows = 16;
   // A burst of prefetches stalls the fold, so a longer row gets only this much.
   static constexpr int64_t kMaxBytesOfRow = 1024;

@@ -28,8 +28,11 @@ absl::StatusOr<ResolvedFeature> LeaveOut(const FeaturePlan& feature, std::span<c
     }
     bag_end = kept;
   }
-  return ResolvedFeature{{rows.first(kept), offsets, weights.empty() ? nullptr : weights.data()},
-                         missing};
+  const Bags bags{.rows = rows.first(kept),
+                  .offsets = offsets,
+                  .weights = weights.empty() ? nullptr : weights.data(),
+                  .may_have_default_rows = missing != 0};
+  return ResolvedFeature{bags, missing};
 }
 
 }  // namespace
@@ -78,7 +81,10 @@ absl::StatusOr<ResolvedFeature> BagResolver::Resolve(const FeaturePlan& feature)
   const std::span<int64_t> offsets = offsets_.Take(feature.bags + 1);
   FillOffsets(feature, offsets);
   if (FindRows(*feature.table, ids, rows) && !feature.padding_id) {
-    return ResolvedFeature{{rows, offsets, call.weights.empty() ? nullptr : call.weights.data()}};
+    return ResolvedFeature{{.rows = rows,
+                            .offsets = offsets,
+                            .weights = call.weights.empty() ? nullptr : call.weights.data(),
+                            .may_have_default_rows = false}};
   }
   return LeaveOut(feature, ids, rows, offsets, weights_.Take(call.weights.size()));
 }

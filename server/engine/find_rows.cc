@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "embag/kernels/pool.h"
 #include "fmt/format.h"
 #include "server/base/quote.h"
 
@@ -50,7 +51,7 @@ bool FindRows(const Table& table, std::span<const int64_t> ids, std::span<RowAdd
     });
   } else if (const auto mapping = table.settings.id_mapping; mapping && row_count != 0) {
     for (size_t i = 0; i < ids.size(); ++i) point_at(i, MapId(*mapping, ids[i], row_count));
-  } else {
+  } else if (!ResolveRows(*table.rows, ids, rows)) {
     for (size_t i = 0; i < ids.size(); ++i) point_at(i, ids[i]);
   }
   return found_all;

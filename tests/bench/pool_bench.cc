@@ -42,11 +42,10 @@ bool CheckAndResolve(std::span<const Feature> features) {
   addresses.resize(ids);
   RowAddress* address = addresses.data();
   for (const Feature& feature : features) {
-    const int64_t row_bytes = feature.layout().row_bytes();
-    for (const uint64_t id : std::span(feature.ids, feature.batch * feature.bag_size)) {
-      if (id >= static_cast<uint64_t>(feature.rows)) return false;
-      *address++ = feature.table + id * row_bytes;
-    }
+    const size_t count = feature.batch * feature.bag_size;
+    const TableView table{feature.table, feature.rows, feature.layout()};
+    if (!ResolveRows(table, {feature.ids, count}, {address, count})) return false;
+    address += count;
   }
   return true;
 }
@@ -88,9 +87,10 @@ extern "C" bool PoolFeatures(const Feature* first, int count, int threads) {
     const std::span starts(&offsets[tasks.size() * (feature.batch + 1)], feature.batch + 1);
     for (int64_t bag = 0; bag <= feature.batch; ++bag) starts[bag] = bag * feature.bag_size;
     const RowLayout layout = feature.layout();
-    tasks.push_back({.layout = layout,
-                     .bags = {std::span(rows, starts.back()), starts},
-                     .out = {feature.out, layout.dtype, layout.width * SizeOf(layout.dtype)}});
+    tasks.push_back(
+        {.layout = layout,
+         .bags = {std::span(rows, starts.back()), starts, nullptr, /*may_have_default_rows=*/false},
+         .out = {feature.out, layout.dtype, layout.width * SizeOf(layout.dtype)}});
     rows += starts.back();
   }
   Pool(tasks, {.threads = &pools.try_emplace(threads, threads).first->second});

@@ -26,6 +26,28 @@ TEST_P(PoolTest, MatchesTheReferenceOnRandomCalls) {
   }
 }
 
+TEST_P(PoolTest, ResolvesIdsAndFindsABadOneInAnyPlace) {
+  const auto* const data = reinterpret_cast<RowAddress>(1 << 20);  // Never read.
+  for (const int64_t rows : {int64_t{3}, int64_t{1} << 32, (int64_t{1} << 32) + 1}) {
+    const TableView table{data, rows, {.width = 3}};
+    for (int count = 0; count < 20; ++count) {
+      std::vector<int64_t> ids(count);
+      std::vector<RowAddress> addresses(count);
+      for (int i = 0; i < count; ++i) ids[i] = (rows - 1) * (i % 3) / 2;
+      ASSERT_TRUE(ResolveRows(table, ids, addresses));
+      for (int i = 0; i < count; ++i) EXPECT_EQ(addresses[i] - data, ids[i] * 12);
+      for (int64_t& id : ids) {
+        for (const int64_t bad : {rows, int64_t{-1}, int64_t{1} << 40, INT64_MIN, INT64_MAX}) {
+          id = bad;
+          EXPECT_FALSE(ResolveRows(table, ids, addresses)) << bad;
+        }
+        id = 0;
+      }
+      EXPECT_EQ(ResolveRows({data, 0, table.layout}, ids, addresses), count == 0);
+    }
+  }
+}
+
 TEST_P(PoolTest, ReadsAndWritesEvery16BitFloat) { ExpectLikeReference(OnCpu(), Every16BitFloat()); }
 
 TEST_P(PoolTest, MatchesTheReferenceOnExtremeValues) {
