@@ -14,15 +14,11 @@
 #include "embag/kernels/cpu/combine-inl.h"
 #include "embag/kernels/cpu/decode-inl.h"
 #include "embag/kernels/cpu/fold.h"
-#include "embag/kernels/cpu/prefetch.h"
 #include "embag/kernels/cpu/store-inl.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace embag::HWY_NAMESPACE {
-
-template <class Format>
-inline constexpr bool kIsQuantised = !std::is_same_v<Format, PlainRow<typename Format::Value>>;
 
 // Folds each bag of `step` over kVectors vectors of columns, which stay in registers meanwhile. It
 // prefetches only these columns, so that every pass over wide rows keeps the memory busy.
@@ -38,10 +34,6 @@ HWY_INLINE void FoldTile(D d, const Reduce& reduce, const cpu::FoldStep& step, i
   int64_t i = 0;
   for (int64_t bag = 0; bag < bags; ++bag) {
     auto* const to = reinterpret_cast<Output*>(step.to + bag * step.to_stride_bytes) + column;
-    if (kIsQuantised<Format> && kVectors > 1 && bag < step.results_ahead) {
-      const int64_t at = bag * step.result_stride_bytes + column * step.result_value_bytes;
-      cpu::PrefetchRow(step.result_ahead + at, kColumns * step.result_value_bytes);
-    }
     hn::Vec<D> tile[kVectors];
     if (step.init != nullptr) {
       const auto init = hn::Set(d, LoadUnaligned<Accumulator>(step.init));

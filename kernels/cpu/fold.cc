@@ -18,9 +18,6 @@ namespace {
 // many at once. 256 KiB is 7% slower at width 1024, and 8 KiB as much at width 128.
 constexpr int64_t kBytesPerStep = 64 << 10;
 constexpr int64_t kMinRowsPerStep = 8;
-// A result of quantised rows is larger than a short bag, and writing it misses the cache too.
-// 3 to 16 measure alike.
-constexpr int64_t kResultsAhead = 8;
 // Accumulators wait in the first-level cache to be finished. 2 to 8 KiB measure alike.
 constexpr int64_t kUnfinishedBytes = 8 << 10;
 
@@ -52,7 +49,6 @@ class Walk {
   void Fold(const PoolTask& task) {
     if (task_ == nullptr || !AreAlike(task, *task_)) SetUpFor(task);
     task_ = &task;
-    step_.result_stride_bytes = task.out.stride_bytes;
     for (int64_t bag = 0; bag < task.bags.count() && !is_abandoned_;) bag = FoldFrom(bag);
   }
 
@@ -70,7 +66,6 @@ class Walk {
         plan_.fold_to_output != nullptr ? rows_per_step_ : std::max<int64_t>(unfinished_bags, 1);
     step_.width = task.layout.width;
     step_.reduce = plan_.reduce;
-    step_.result_value_bytes = SizeOf(task.out.dtype);
   }
 
   // Folds and finishes one bag or more, and returns the next.
@@ -88,8 +83,6 @@ class Walk {
     step_.init = plan_.init;
     step_.to = is_in_output ? ResultOf(task, bag) : AtLeast(count * accumulator_bytes_, scratch_);
     step_.to_stride_bytes = is_in_output ? task.out.stride_bytes : accumulator_bytes_;
-    step_.results_ahead = left - kResultsAhead;
-    if (step_.results_ahead > 0) step_.result_ahead = ResultOf(task, bag + kResultsAhead);
     if (has_whole_bags) {
       Prepare(whole);
       (is_direct ? plan_.fold_to_output : plan_.fold)(step_);
@@ -137,7 +130,6 @@ class Walk {
       Prepare(run_);
       stored_end > row ? plan_.fold(step_) : FoldDefaultRow(step_);
       step_.init = nullptr;
-      step_.results_ahead = 0;
       row = run_[1];
     }
   }

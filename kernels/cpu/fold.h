@@ -25,11 +25,6 @@ struct FoldStep {
   const void* init = nullptr;    // One accumulator to start from; null continues from `to`.
   std::byte* to = nullptr;       // The first bag's accumulators.
   int64_t to_stride_bytes = 0;
-  // What to prefetch of the output: a row with each of the first `results_ahead` bags.
-  const std::byte* result_ahead = nullptr;
-  int64_t results_ahead = 0;
-  int64_t result_stride_bytes = 0;
-  int64_t result_value_bytes = 0;
 };
 
 using FoldFunction = void (*)(const FoldStep& step);
