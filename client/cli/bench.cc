@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <deque>
 #include <string>
 #include <utility>
 #include <vector>
@@ -26,13 +27,21 @@ void KeepFreedMemory() {
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
 }
 
-// A fixed rate must hold however many calls are in flight, so those calls do not each get a thread.
-bool IsAsynchronous(const BenchOptions& options) { return options.load.rate && !options.stream; }
-
 int Concurrency(const BenchOptions& options) {
   if (options.concurrency) return *options.concurrency;
   if (!options.load.rate) return kClosedLoopConcurrency;
   return options.stream ? kFixedRateStreams : kFixedRateConcurrency;
+}
+
+// A call that is awaited has a thread of its own. Those of a fixed rate are not, for it must hold
+// however many are in flight. Nor are those of a closed loop on streams, which are sent ahead.
+bool AwaitsEachCall(const BenchOptions& options) {
+  return options.load.rate.has_value() == options.stream;
+}
+
+int Threads(const BenchOptions& options) {
+  const int in_flight = Concurrency(options);
+  return AwaitsEachCall(options) ? in_flight : std::min(options.connections, in_flight);
 }
 
 absl::StatusOr<uint64_t> VersionOf(const absl::StatusOr<client::LookupResult>& result) {
@@ -49,31 +58,54 @@ class Sender {
   // Opens every stream or connection, and so ends a run that could only be refused.
   absl::Status Connect() {
     const client::LookupRequest trial = pool_[pool_.size() - 1];
-    for (int i = 0; i < (options_.stream ? Concurrency(options_) : options_.connections); ++i) {
-      if (options_.stream) streams_.push_back(client_.OpenLookupStream());
+    for (int i = 0; i < (options_.stream ? Threads(options_) : options_.connections); ++i) {
+      if (options_.stream) streams_.push_back({client_.OpenLookupStream()});
       EMBAG_RETURN_IF_ERROR(
-          (options_.stream ? streams_.back().Lookup(trial) : client_.Lookup(trial)).status());
+          (options_.stream ? streams_.back().calls.Lookup(trial) : client_.Lookup(trial)).status());
     }
     return absl::OkStatus();
   }
 
   void Start(DueCall call) {
     const client::LookupRequest request = pool_[call.index];
+    if (options_.stream && !AwaitsEachCall(options_)) return SendAhead(request, std::move(call));
     auto done = [done = std::move(call.done)](const auto& result) { done(VersionOf(result)); };
-    if (IsAsynchronous(options_)) {
+    if (!AwaitsEachCall(options_)) {
       client_.LookupAsync(request, std::move(done), {.timeout = call.timeout});
     } else if (options_.stream) {
-      done(streams_[call.thread].Lookup(request, call.timeout));
+      done(streams_[call.thread].calls.Lookup(request, call.timeout));
     } else {
       done(client_.Lookup(request, {.timeout = call.timeout}));
     }
   }
 
+  void Finish(int thread) {
+    if (options_.stream) ReceiveDownTo(0, streams_[thread]);
+  }
+
  private:
+  struct Stream {
+    client::LookupStream calls;
+    std::deque<DueCall> unanswered;
+  };
+
+  void SendAhead(const client::LookupRequest& request, DueCall call) {
+    Stream& stream = streams_[call.thread];
+    if (const absl::Status sent = stream.calls.Send(request); !sent.ok()) return call.done(sent);
+    stream.unanswered.push_back(std::move(call));
+    ReceiveDownTo(Concurrency(options_) / Threads(options_) - 1, stream);
+  }
+
+  static void ReceiveDownTo(size_t calls, Stream& stream) {
+    for (; stream.unanswered.size() > calls; stream.unanswered.pop_front()) {
+      stream.unanswered.front().done(VersionOf(stream.calls.Receive()));
+    }
+  }
+
   const client::Client& client_;
   const RequestPool& pool_;
   const BenchOptions& options_;
-  std::vector<client::LookupStream> streams_;  // One for each thread.
+  std::deque<Stream> streams_;  // One for each thread.
 };
 
 int64_t FailedCalls(const LoadReport& report) {
@@ -172,12 +204,11 @@ void PrintReportJson(const BenchOptions& options, const RequestPool& pool,
 absl::Status RunBench(const Connection& connection, const BenchOptions& options) {
   LoadOptions load = options.load;
   load.max_in_flight = Concurrency(options);
-  load.threads = IsAsynchronous(options) ? std::min(options.connections, load.max_in_flight)
-                                         : load.max_in_flight;
+  load.threads = Threads(options);
   if (load.threads > kMostThreadsOrSockets) {
     return absl::InvalidArgumentError(
-        fmt::format("--concurrency {} is over {}, which takes --rate and no --stream", load.threads,
-                    kMostThreadsOrSockets));
+        fmt::format("--concurrency {} is over {}, which takes one of --rate and --stream",
+                    load.threads, kMostThreadsOrSockets));
   }
   KeepFreedMemory();
   const client::Client client = connection.Open(options.connections);
@@ -194,8 +225,9 @@ absl::Status RunBench(const Connection& connection, const BenchOptions& options)
   Sender sender(client, pool, options);
   EMBAG_RETURN_IF_ERROR(sender.Connect());
   if (!options.json) PrintPlan(options, pool);
-  const LoadReport report =
-      RunLoad(load, connection.timeout, [&](DueCall call) { sender.Start(std::move(call)); });
+  const LoadReport report = RunLoad(
+      load, connection.timeout, [&](DueCall call) { sender.Start(std::move(call)); },
+      [&](int thread) { sender.Finish(thread); });
   (options.json ? PrintReportJson : PrintReport)(options, pool, report);
 
   const int64_t failed = FailedCalls(report);

@@ -27,12 +27,15 @@ class LoadRun {
   LoadRun(const LoadOptions& options, absl::Duration timeout)
       : options_(options), timeout_(timeout), report_{.elapsed = options.duration} {}
 
-  LoadReport Run(absl::FunctionRef<void(DueCall)> start) {
+  LoadReport Run(absl::FunctionRef<void(DueCall)> start, absl::FunctionRef<void(int)> finish) {
     std::vector<std::jthread> threads;
     {
       const std::lock_guard starting(mutex_);
       for (int i = 0; i < options_.threads; ++i) {
-        threads.emplace_back([this, i, start] { MakeCalls(i, start); });
+        threads.emplace_back([this, i, start, finish] {
+          MakeCalls(i, start);
+          finish(i);
+        });
       }
       start_ = Clock::now();
     }
@@ -107,8 +110,8 @@ class LoadRun {
 }  // namespace
 
 LoadReport RunLoad(const LoadOptions& options, absl::Duration timeout,
-                   absl::FunctionRef<void(DueCall)> start) {
-  return LoadRun(options, timeout).Run(start);
+                   absl::FunctionRef<void(DueCall)> start, absl::FunctionRef<void(int)> finish) {
+  return LoadRun(options, timeout).Run(start, finish);
 }
 
 }  // namespace embag::cli

@@ -44,8 +44,10 @@ struct DueCall {
 };
 
 // `timeout` too counts from when a call is due: one that is held back that long fails unsent. So a
-// run ends within `timeout` of its duration, however far the server falls behind.
-LoadReport RunLoad(const LoadOptions& options, absl::Duration timeout,
-                   absl::FunctionRef<void(DueCall)> start);
+// run ends within `timeout` of its duration, however far the server falls behind. Each thread
+// calls `finish` with its number once it has started its last call.
+LoadReport RunLoad(
+    const LoadOptions& options, absl::Duration timeout, absl::FunctionRef<void(DueCall)> start,
+    absl::FunctionRef<void(int)> finish = [](int) {});
 
 }  // namespace embag::cli

@@ -166,7 +166,7 @@ void Declare(Arguments& add, BenchOptions& options) {
   add.Seconds("--duration", load.duration, kShortestSeconds, "How long to measure");
   add.Seconds("--warm-up", load.warm_up, 0, "How long to send before that");
   add.Number("--rate", load.rate, 0.001, 1e6, "Calls per second; default: a closed loop");
-  add.Flag("--stream", options.stream, "Send over LookupStream, a stream for each call in flight");
+  add.Flag("--stream", options.stream, "Send over LookupStream");
   add.Integer("--concurrency", options.concurrency, 1, 100'000,
               "The most calls in flight; default: " + std::to_string(kClosedLoopConcurrency) +
                   ", with --rate " + std::to_string(kFixedRateConcurrency) +

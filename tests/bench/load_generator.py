@@ -54,6 +54,6 @@ def run(server, *flags):
 def cost(server, *flags):
     start = cpu_seconds(server.process)
     report = run(server, "--warm-up=0", *flags)
-    trial_calls = report["concurrency" if report["stream"] else "connections"]
+    trial_calls = report["connections"]
     spent = (cpu_seconds(server.process) - start) / (report["succeeded"] + trial_calls)
     return Cost(spent, report["cpu_seconds"] / report["succeeded"])

@@ -63,6 +63,9 @@ def targets(costs):
             if batch in costs:
                 what = f"Batch {batch}: {peer} / {name}"
                 yield page.Target(what, cpu(batch, peer).over(cpu(batch, name)), goal)
+    if 1 in costs:
+        ratio = cpu(1, EMBAG, "total").over(cpu(1, STREAMED, "total"))
+        yield page.Target("Batch 1: embag / embag, streamed, with their clients", ratio, 1.5)
     for batch in costs:
         ratio = cpu(batch, EMBAG).over(cpu(batch, IDLE) + cpu(batch, TOUCH))
         yield page.Target(f"Batch {batch}: embag / the two limits added", ratio, at_most=1.15)

@@ -289,6 +289,14 @@ def test_bench_at_a_fixed_rate_makes_exactly_the_calls_that_are_due(embag, serve
     assert server.metric("embag_requests_total", method=method, code="OK") > 30
 
 
+def test_bench_receives_every_call_that_it_has_sent_ahead_on_a_stream(embag, server):
+    before = server.metric("embag_requests_total", method="LookupStream", code="OK")
+    flags = "--stream", "--concurrency=7", "--connections=2", "--duration=0.1", "--warm-up=0"
+    succeeded = embag.json("bench", "--table=item", *flags)["succeeded"]
+    after = server.metric("embag_requests_total", method="LookupStream", code="OK")
+    assert after - before == succeeded + 2  # And a trial on each stream.
+
+
 def test_bench_stops_at_once_if_its_requests_are_refused(embag, serve, model_file):
     serve(f"--listen={embag.address}", "--max-reply-bytes=100", model_file)
     assert "RESOURCE_EXHAUSTED" in embag.error("bench", "--duration=1000")
