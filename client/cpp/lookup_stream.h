@@ -16,7 +16,7 @@ namespace internal {
 class Transport;
 }  // namespace internal
 
-// Lookups on one gRPC stream to one server, which spares small ones most of the cost of a call.
+// Lookups on one gRPC stream to one server, which spares small ones much of the cost of a call.
 // For one thread at a time, and it must not outlive its client.
 //
 // A lookup that fails or times out ends the gRPC stream, as does a server that stops. The oldest

@@ -1,5 +1,7 @@
 #include "embag/kernels/cpu/gather_reduce.h"
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <memory>
 #include <vector>
@@ -16,15 +18,18 @@ bool ResolveIds(const TableView& table, const TensorView& ids, std::span<RowAddr
                 ThreadPool* threads) {
   std::atomic<bool> all_found = true;
   const auto resolve = [&](int64_t begin, int64_t end) {
-    VisitIds(ids, [&, table, row_bytes = table.layout.row_bytes()](const auto* values) {
-      for (int64_t i = begin; i < end; ++i) {
-        if (static_cast<uint64_t>(values[i]) >= static_cast<uint64_t>(table.rows)) {
-          all_found = false;
-          return;
-        }
-        rows[i] = table.data + values[i] * row_bytes;
-      }
-    });
+    if (ids.dtype == DataType::kInt64) {
+      const std::span part(static_cast<const int64_t*>(ids.data) + begin, end - begin);
+      if (!ResolveRows(table, part, rows.subspan(begin, end - begin))) all_found = false;
+      return;
+    }
+    std::array<int64_t, 256> widened;
+    for (; begin < end; begin += std::ssize(widened)) {
+      const size_t count = std::min(end - begin, std::ssize(widened));
+      std::copy_n(static_cast<const int32_t*>(ids.data) + begin, count, widened.begin());
+      if (!ResolveRows(table, {widened.data(), count}, rows.subspan(begin, count)))
+        all_found = false;
+    }
   };
   ForEachRange(threads, std::ssize(rows), std::ssize(rows) * 2 * sizeof(RowAddress), resolve);
   return all_found;

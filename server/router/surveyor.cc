@@ -15,7 +15,7 @@ namespace embag {
 namespace {
 
 constexpr std::chrono::milliseconds kPauseAtStart(50);
-// A hung replica holds a survey up for this long.
+// For each answer, so a hung replica can hold a survey up several times as long.
 constexpr std::chrono::seconds kLongestListing(2);
 constexpr int kAnswersPerSurvey = 4;
 

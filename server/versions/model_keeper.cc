@@ -234,6 +234,10 @@ void ModelKeeper::ReportFailures(const absl::Status& scanned) {
 // A version that was rolled back may yet be published again, so it counts as retired only once a
 // higher one serves.
 void ModelKeeper::ForgetRetiredUpdates() {
+  // Not at each poll, because reading the state folder sorts all rows that it has not flushed.
+  const auto now = std::chrono::steady_clock::now();
+  if (last_forgetting_ && now - *last_forgetting_ < options_.keep_updates / 100) return;
+  last_forgetting_ = now;
   std::map<uint64_t, std::string> fingerprints;
   for (const std::lock_guard lock(mutex_); const auto& [number, served] : served_) {
     fingerprints[number] = served.version->model()->fingerprint();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -58,6 +59,7 @@ class ModelKeeper {
   bool versioned_ = false;
   bool started_ = false;
   std::map<uint64_t, Folder> folders_;
+  std::optional<std::chrono::steady_clock::time_point> last_forgetting_;
 
   std::mutex mutex_;  // Guards the rest.
   std::map<uint64_t, Served> served_;

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-BUILD_DIR = Path(os.environ.get("EMBAG_BUILD_DIR", Path(__file__).parents[2] / "build"))
+from tests.support.wire import BUILD_DIR
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Latency against offered load: embag-server, grpcio + PyTorch, and gRPC with no work.
 
-Each is first saturated, and then offered fixed shares of the rate that it reached.
+Each is first saturated, and then offered fixed shares of the rate that it reached, or of what the
+load generator can keep to a schedule if that is less.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import services
 from services import CALLS_IN_FLIGHT, EMBAG, IDLE, STACKED, STREAMED
 from tables import Calls
 
-CURVES = {1: [EMBAG, STREAMED, STACKED, IDLE], 64: [EMBAG, STACKED, IDLE]}
+CURVES = {1: [EMBAG, STREAMED, STACKED, f"{STACKED}, streamed", IDLE], 64: [EMBAG, STACKED, IDLE]}
 SHARES = [0.25, 0.5, 0.75, 0.9]
 TABULATED_SHARE = 0.5
 QUANTILES = ["p50", "p99"]
@@ -26,6 +27,7 @@ class Turn:
     rate: float
     p50: float
     p99: float
+    generator_limit: float  # The rate at which it would use all of its core.
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Curve:
     batch: int
     name: str
     peak: harness.Figure  # Calls a second.
-    turns: dict[float, harness.Figure]  # By the share of the peak that was offered.
+    turns: dict[float, harness.Figure]  # By the share that was offered.
 
 
 def measure(contenders, batch, options):
@@ -41,7 +43,9 @@ def measure(contenders, batch, options):
         report = load_generator.run(
             *contenders[name], load, "--warm-up=0.1", f"--duration={seconds}"
         )
-        return Turn(report["calls_per_second"], *(report["latency_ms"][q] for q in QUANTILES))
+        latencies = (report["latency_ms"][q] for q in QUANTILES)
+        limit = report["succeeded"] / report["cpu_seconds"]
+        return Turn(report["calls_per_second"], *latencies, limit)
 
     def alternate(turns):
         return harness.alternate(turns, options.rounds, warm_up_rounds=0)
@@ -51,11 +55,18 @@ def measure(contenders, batch, options):
         {n: partial(turn, n, options.seconds / 2, closed_loop) for n in CURVES[batch]}
     )
     peaks = {name: figure.of("rate") for name, figure in saturated.items()}
+    trials = alternate(
+        {
+            n: partial(turn, n, options.seconds / 2, f"--rate={p.median / 3}")
+            for n, p in peaks.items()
+        }
+    )
+    tops = {n: min(p.median, trials[n].of("generator_limit").median) for n, p in peaks.items()}
     offered = alternate(
         {
-            (name, share): partial(turn, name, options.seconds, f"--rate={share * peak.median}")
+            (name, share): partial(turn, name, options.seconds, f"--rate={share * top}")
             for share in SHARES
-            for name, peak in peaks.items()
+            for name, top in tops.items()
         }
     )
     return [Curve(batch, n, peak, {s: offered[n, s] for s in SHARES}) for n, peak in peaks.items()]
@@ -63,18 +74,19 @@ def measure(contenders, batch, options):
 
 def tabulate(curves):
     def row(curve):
-        latencies = [curve.turns[TABULATED_SHARE].of(q).show(digits=2) for q in QUANTILES]
-        return curve.batch, curve.name, curve.peak.show(digits=0), *latencies
+        turns = curve.turns[TABULATED_SHARE]
+        rates = curve.peak.show(digits=0), f"{turns.of('rate').median:.0f}"
+        return curve.batch, curve.name, *rates, *(turns.of(q).show(digits=2) for q in QUANTILES)
 
-    latencies = [f"{quantile} at {TABULATED_SHARE:.0%} of it, ms" for quantile in QUANTILES]
-    return harness.table(["batch", "server", "peak, calls/s", *latencies], map(row, curves))
+    header = ["batch", "server", "peak, calls/s", "offered", *(f"{q}, ms" for q in QUANTILES)]
+    return harness.table(header, map(row, curves))
 
 
 def plot(curves):
     titles = {(batch, q): f"batch {batch}, {q}" for q in QUANTILES for batch in CURVES}
     figure, panels = plots.panels(list(titles.values()), len(CURVES), sharex="col")
     for curve in curves:
-        rates = [share * curve.peak.median for share in SHARES]
+        rates = [figure.of("rate").median for figure in curve.turns.values()]
         colour = f"C{CURVES[1].index(curve.name)}"
         for quantile in QUANTILES:
             latencies = [figure.of(quantile).median for figure in curve.turns.values()]

@@ -25,6 +25,15 @@ def touch_cost(calls, forms):
     return load_generator.Cost(min(seconds), 0)
 
 
+def redis_cost(redis, calls, options):
+    """Its client pipelines the small calls that are in flight together, as one larger batch."""
+    if calls.batch > 1:
+        return redis.cost(calls, options.seconds)
+    together = CALLS_IN_FLIGHT[1]
+    cost = redis.cost(Calls(options.max_rows, "uniform", together), options.seconds)
+    return load_generator.Cost(cost.server / together, cost.client / together)
+
+
 def measure(servers, redis, tables, calls, options):
     """Returns {name: Figure of Costs}."""
     load = f"--concurrency={CALLS_IN_FLIGHT[calls.batch]}", f"--duration={options.seconds}"
@@ -33,7 +42,7 @@ def measure(servers, redis, tables, calls, options):
         for name, target in servers.contenders(calls).items()
     }
     np.testing.assert_array_equal(redis.lookup(calls)(), servers.sums(calls), REDIS)
-    contenders[REDIS] = partial(redis.cost, calls, options.seconds)
+    contenders[REDIS] = partial(redis_cost, redis, calls, options)
     contenders[TOUCH] = partial(touch_cost, calls, pool_native.touch_forms(tables, calls).values())
     return harness.alternate(contenders, options.rounds, warm_up_rounds=0)
 
@@ -64,6 +73,8 @@ def targets(costs):
                 what = f"Batch {batch}: {peer} / {name}"
                 yield page.Target(what, cpu(batch, peer).over(cpu(batch, name)), goal)
     if 1 in costs:
+        ratio = cpu(1, f"{STACKED}, streamed").over(cpu(1, STREAMED))
+        yield page.Target(f"Batch 1: {STACKED} / embag, both streamed", ratio, 15)
         ratio = cpu(1, EMBAG, "total").over(cpu(1, STREAMED, "total"))
         yield page.Target("Batch 1: embag / embag, streamed, with their clients", ratio, 1.5)
     for batch in costs:
@@ -75,7 +86,7 @@ def targets(costs):
 
 
 def main():
-    parser = page.parser(__doc__, max_rows=200_000, rounds=5)
+    parser = page.parser(__doc__, max_rows=200_000, rounds=9)
     batches = list(CALLS_IN_FLIGHT)
     parser.add_argument("--batches", nargs="+", type=int, choices=batches, default=batches)
     parser.add_argument("--seconds", type=float, default=0.5, help="of one turn")

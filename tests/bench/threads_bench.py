@@ -37,7 +37,7 @@ def through_grpc(model, options):
 
 
 def main():
-    options = page.parser(__doc__, max_rows=200_000, rounds=5).parse_args()
+    options = page.parser(__doc__, max_rows=200_000, rounds=9).parse_args()
     ways = {"the kernel alone": kernel_alone, "from request to reply": through_grpc}
     rows, targets = [], []
     with services.synthetic_model(options.max_rows) as model:
