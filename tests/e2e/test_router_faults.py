@@ -137,6 +137,7 @@ def test_a_version_that_one_replica_of_each_shard_holds_is_served_steadily(clust
     for first, _ in folders:
         publish(first, 2, filled(2))
     router = cluster.start(*folders, replicas=2, flags=[FAST_POLLS]).router
+    wait_for_model(router, version=2)
     assert [read(router, version).version for version in [0, 2] * 100] == [2] * 200
 
 
