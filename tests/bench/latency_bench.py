@@ -24,7 +24,7 @@ PLOT = "performance/latency.svg"
 
 @dataclass(frozen=True)
 class Turn:
-    rate: float
+    rate: float  # As offered, or as reached by a closed loop.
     p50: float
     p99: float
     generator_limit: float  # The rate at which it would use all of its core.
@@ -45,7 +45,7 @@ def measure(contenders, batch, options):
         )
         latencies = (report["latency_ms"][q] for q in QUANTILES)
         limit = report["succeeded"] / report["cpu_seconds"]
-        return Turn(report["calls_per_second"], *latencies, limit)
+        return Turn(report["rate"] or report["calls_per_second"], *latencies, limit)
 
     def alternate(turns):
         return harness.alternate(turns, options.rounds, warm_up_rounds=0)
