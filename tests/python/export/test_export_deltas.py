@@ -61,9 +61,10 @@ def test_a_delta_holds_rows_as_they_are_stored_with_checksums_and_a_stamp(versio
     assert_array_equal(tensors["item"], np.float32([[1, 2, 3]]), strict=True)
     assert_array_equal(tensors["count"], np.uint8([[4, 5, 255]]), strict=True)
     assert_array_equal([*tensors["word.keys"], *tensors["word.erase"]], hashes("new", "a"))
+    base = load_file(next(version.glob("*.safetensors")))
+    stamps = {f"{name}.base_xxh3": xxhash.xxh3_64_hexdigest(base[name].tobytes()) for name in rows}
     with safe_open(report.output, "numpy") as file:
-        entries = {key: value for key, value in file.metadata().items() if "base_" not in key}
-        assert entries == {"embag.format": "1", "embag.fingerprint": "0" * 16} | {
+        assert file.metadata() == {"embag.format": "1", "embag.fingerprint": "0" * 16} | stamps | {
             f"{name}.xxh3": xxhash.xxh3_64_hexdigest(t.tobytes()) for name, t in tensors.items()
         }
     assert read(export_delta(report.output, version)) == read(report)
