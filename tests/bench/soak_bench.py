@@ -48,8 +48,8 @@ class Versions:
         os.link(self._model, staged / self._model.name)
         staged.rename(self.folder / str(self._newest))
 
-    def serve(self, *flags):
-        return Server("--poll-seconds=0.02", *flags, self.folder)
+    def serve(self):
+        return Server("--poll-seconds=0.02", self.folder)
 
     def swap(self, server):
         """Returns once the old version's memory is free."""

@@ -22,7 +22,8 @@ from tests.support.server import (
     wait_for,
     write_model,
 )
-from tests.support.wire import pb, stub, to_array, wire_dtype
+from tests.support.updates import set_rows
+from tests.support.wire import pb, stub, to_array
 
 ADDRESS = "dns:///shop.ml.svc:50051"
 ITEM = np.arange(12, dtype=np.float32).reshape(6, 2)
@@ -140,8 +141,7 @@ def test_an_updated_row_outlives_its_pod(install, dial, tmp_path):
     release = install(
         state={"enabled": True}, server={"replicas": 1}, tokens={"adminSecret": "admin"}
     )
-    row = {"dtype": wire_dtype("f4"), "shape": [1, 2], "data": np.float32([8, 9]).tobytes()}
-    request = pb.UpdateRowsRequest(version=1, updates=[{"table": "item", "ids": [0], "rows": row}])
+    request = pb.UpdateRowsRequest(version=1, updates=[set_rows("item", [0], np.float32([[8, 9]]))])
     with dial() as channel:
         admin = stub(channel, ADMIN_SERVICE)
         admin.UpdateRows(request, metadata=bearer("a-token-for-admins"))

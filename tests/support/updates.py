@@ -1,6 +1,6 @@
 """A server that takes UpdateRows."""
 
-from tests.support.server import Server
+from tests.support.server import ADMIN_SERVICE, Server
 from tests.support.wire import pb, stub, wire_dtype
 
 TOKEN = "let-me-write"
@@ -26,5 +26,5 @@ class UpdatedServer(Server):
         return self.send_update(pb.UpdateRowsRequest(updates=updates, **fields))
 
     def send_update(self, request):
-        call = stub(self.channel, "embag.v1.AdminService").UpdateRows
+        call = stub(self.channel, ADMIN_SERVICE).UpdateRows
         return call(request, metadata=[("authorization", f"Bearer {TOKEN}")])

@@ -1,7 +1,6 @@
 """Lookups on a stream, which behave as calls of their own would."""
 
 import asyncio
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,6 +12,7 @@ from numpy.testing import assert_array_equal
 import embag
 from embag import Feature
 from tests.python.client.shop import ITEM, fake_server, lookups_served
+from tests.support.cluster import hung
 from tests.support.server import PATIENCE_SECONDS, Server
 from tests.support.wire import pb
 
@@ -124,10 +124,7 @@ def test_a_client_closes_although_a_hung_server_has_not_read_its_request(shop_fi
         client = embag.Client(server.address)
         stream = client.lookup_stream()
         stream.lookup(row(0))
-        server.process.send_signal(signal.SIGSTOP)
-        try:
+        with hung(server):
             with pytest.raises(embag.DeadlineExceededError):
                 stream.lookup(large, timeout=0.3)
             thread.submit(client.close).result(PATIENCE_SECONDS)
-        finally:
-            server.process.send_signal(signal.SIGCONT)

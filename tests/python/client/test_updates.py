@@ -9,23 +9,20 @@ from numpy.testing import assert_array_equal
 import embag
 from embag import Feature, RowUpdate
 from tests.python.client.shop import CUBE, WORD_HASHES
-from tests.support.server import Server
+from tests.support.updates import TOKEN, UpdatedServer
 
 ROWS = np.arange(8).reshape(2, 4) / 4
 
 
 @pytest.fixture(scope="module")
 def updatable(shop_file, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("updates")
-    (folder / "token").write_text("admin-secret\n")
-    flags = [f"--state-dir={folder}/state", f"--admin-token-file={folder}/token"]
-    with Server(*flags, shop_file) as server:
+    with UpdatedServer(tmp_path_factory.mktemp("updates"), shop_file) as server:
         yield server
 
 
 @pytest.fixture
 def admin(either_kind, updatable):
-    with either_kind(updatable.address, token="admin-secret", timeout=60) as client:
+    with either_kind(updatable.address, token=TOKEN, timeout=60) as client:
         yield client
 
 
