@@ -38,3 +38,14 @@ find_package(spdlog CONFIG REQUIRED)
 pkg_check_modules(cares REQUIRED IMPORTED_TARGET libcares)
 pkg_check_modules(microhttpd REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+# Some builds of xxHash can pick AVX2 or AVX-512 at run time. The hashes are the same.
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES PkgConfig::xxhash)
+check_symbol_exists(XXH3_64bits_update_dispatch xxh_x86dispatch.h EMBAG_XXHASH_DISPATCHES)
+unset(CMAKE_REQUIRED_LIBRARIES)
+# libaio comes with no file for CMake or pkg-config.
+find_library(aio_library aio REQUIRED)
+find_path(aio_include_dir libaio.h REQUIRED)
+add_library(aio::aio UNKNOWN IMPORTED)
+set_target_properties(aio::aio PROPERTIES
+  IMPORTED_LOCATION ${aio_library} INTERFACE_INCLUDE_DIRECTORIES ${aio_include_dir})

@@ -60,4 +60,8 @@ bool ResolveRows(const TableView& table, std::span<const int64_t> ids, std::span
 // Thread-safe; keeps no reference to its arguments.
 void Pool(std::span<const PoolTask> tasks, const Context& context = {});
 
+// As Pool, with the same bits, on the calling thread alone. Of `task.bags.rows` it reads only which
+// are null. It asks `get_rows` for them in order, and for at most 64 KiB or eight rows at once.
+void PoolStreamed(const PoolTask& task, GetRows get_rows, const Context& context = {});
+
 }  // namespace embag

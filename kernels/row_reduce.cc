@@ -89,6 +89,13 @@ absl::Status RowReduce(const TensorView& data, std::span<const RowAddress> rows,
   return Run(reduce::CheckCall(data, rows, axis, outputs), context);
 }
 
+absl::Status RowReduceStreamed(const TensorView& data, GetRows get_rows, int64_t axis,
+                               std::span<const ReduceOutput> outputs, const Context& context) {
+  EMBAG_ASSIGN_OR_RETURN(reduce::Call call, reduce::CheckCall(data, std::nullopt, axis, outputs));
+  call.rows = {.table = *AsTable(data), .streamed = &get_rows};
+  return Run(call, {.is_abandoned = context.is_abandoned});
+}
+
 absl::Status RowReduce(const TensorView& data, int64_t axis, Reduction reduction,
                        const MutableTensorView& out, const Context& context) {
   const ReduceOutput outputs[] = {{reduction, out}};

@@ -37,6 +37,12 @@ absl::Status RowReduce(const TensorView& data, int64_t axis, std::span<const Red
 absl::Status RowReduce(const TensorView& data, std::span<const RowAddress> rows, int64_t axis,
                        std::span<const ReduceOutput> outputs, const Context& context = {});
 
+// As RowReduce, with the same bits, on the calling thread alone. The rows of `data` come from
+// `get_rows`, one at a time and in order. Along the first axis there is a pass for each 4 KiB of a
+// row's results.
+absl::Status RowReduceStreamed(const TensorView& data, GetRows get_rows, int64_t axis,
+                               std::span<const ReduceOutput> outputs, const Context& context = {});
+
 // One reduction of the whole of `data`.
 absl::Status RowReduce(const TensorView& data, int64_t axis, Reduction reduction,
                        const MutableTensorView& out, const Context& context = {});

@@ -17,8 +17,11 @@ struct Rows {
     return picked.empty() ? table.data + row * table.layout.row_bytes() : picked[row];
   }
 
+  bool is_one_block() const { return picked.empty() && streamed == nullptr; }
+
   TableView table;
   std::span<const RowAddress> picked;  // If there are any, they stand for the rows of `table`.
+  const GetRows* streamed = nullptr;   // If set, it gives them. Only the CPU takes that.
 };
 
 struct Call {

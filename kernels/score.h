@@ -62,6 +62,8 @@ struct ScoreTask {
   absl::FunctionRef<void(int64_t begin, int64_t end, RowBatch& batch)> list;
   // `layout.width` values of PoolAccumulator(layout), or null for zeros.
   const void* default_row = nullptr;
+  // For one call of `list`. A thread is done with the rows of one call before it makes the next.
+  int64_t most_places_listed = INT64_MAX;
 };
 
 // Sets `out[query * stride + label]` for each query and each row that is listed.

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "embag/kernels/data_type.h"
 #include "embag/kernels/row_layout.h"
@@ -44,6 +45,10 @@ struct TableView {
   int64_t rows = 0;
   RowLayout layout;
 };
+
+// For rows that are not all in memory at once: gives the addresses of some, which must be readable
+// until its next call.
+using GetRows = absl::FunctionRef<const RowAddress*(int64_t first, int64_t count)>;
 
 // The bytes behind `tensor`. INVALID_ARGUMENT if its shape has a negative dimension or overflows,
 // or if it is quantised but not a float32 matrix.

@@ -14,6 +14,7 @@
 #include "server/commands/diff.h"
 #include "server/commands/erase.h"
 #include "server/commands/rollout.h"
+#include "server/engine/storage/available_memory.h"
 #include "server/engine/versions/folder_scan.h"
 #include "server/flags.h"
 
@@ -25,6 +26,7 @@ class FileCommands {
  public:
   explicit FileCommands(CLI::App& app) {
     options_.load.warn = [](const std::string& line) { fmt::print(stderr, "embag: {}\n", line); };
+    options_.load.disk = &disk_;
     AddCheck(*app.add_subcommand("check", "Load a model as a server would, and say what is wrong"));
     AddDiff(*app.add_subcommand("diff", "Compare two models or versions"));
     AddPromote(*app.add_subcommand("promote", "Check a version, and make it the current one"));
@@ -116,6 +118,8 @@ class FileCommands {
                    : RunErase(model.path, erase_, options_);
   }
 
+  // So that a model of any size can be checked. Nothing here fills the cache.
+  Disk disk_{{.memory_limit_bytes = FindAvailableMemory().bytes / 4 * 3, .cache_limit_bytes = 0}};
   KeepOptions options_;
   std::string path_;
   std::string other_;

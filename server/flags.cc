@@ -140,21 +140,38 @@ void AddLogFlags(CLI::App& app, Flags& flags) {
 
 // The N of cuda:N, 0 for the other devices, and -1 for what is no device.
 int GpuIndex(const std::string& device) {
-  if (device == "auto" || device == "cpu" || device == "cuda") return 0;
+  if (device == "auto" || device == "cpu" || device == "cuda" || device == "disk") return 0;
   int index = 0;
   return device.starts_with("cuda:") && absl::SimpleAtoi(device.substr(5), &index) ? index : -1;
 }
 
 void AddDeviceFlags(CLI::App& app, Flags& flags) {
-  AddFlag(app, "device", flags.device, "Where tables live: auto, cpu, cuda or cuda:N")
+  AddFlag(app, "device", flags.device, "Where tables live: auto, cpu, cuda, cuda:N or disk")
       ->check([](const std::string& device) {
-        return GpuIndex(device) >= 0 ? "" : device + " is not auto, cpu, cuda or cuda:N";
+        return GpuIndex(device) >= 0 ? "" : device + " is not auto, cpu, cuda, cuda:N or disk";
       });
   AddSizeFlag(app, "gpu-memory-limit", flags.gpu.memory_limit_bytes, 0, int64_t{1} << 50,
               "GPU memory that tables may take; default: all that is free")
       ->default_str("");
   AddSizeFlag(app, "gpu-slot-bytes", flags.gpu.slot_bytes, Gpu::kMinSlotBytes,
               cuda::Slot::kMaxBytes, "Results that the GPU returns at once");
+}
+
+void AddDiskFlags(CLI::App& app, DiskOptions& disk) {
+  app.option_defaults()->group("Tables larger than memory");
+  auto* limit =
+      AddSizeFlag(app, "host-memory-limit", disk.memory_limit_bytes, 1, int64_t{1} << 50,
+                  "Memory for rows, indexes and the row cache; tables that do not fit stay on disk")
+          ->default_str("");
+  AddSizeFlag(app, "row-cache-limit", disk.cache_limit_bytes, 0, int64_t{1} << 50,
+              "Memory for the row cache; default: all that the tables leave")
+      ->default_str("")
+      ->needs(limit);
+  FromEnvironment(
+      app.add_flag("--trust-checksums", disk.trusts_checksums,
+                   "Do not read a table on disk at the load, if its file has checksums"))
+      ->needs(limit);
+  app.option_defaults()->group("Options");
 }
 
 CLI::Option* AddSecondsFlag(CLI::App& app, const std::string& name,
@@ -334,6 +351,8 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
           "Threads that share one queue of connections")
       ->check(Between(1, 4096));
   AddDeviceFlags(app, flags);
+  DiskOptions disk;
+  AddDiskFlags(app, disk);
   std::string shard;
   AddModelFlags(app, flags, shard);
   AddRouterFlags(app, flags.router);
@@ -350,6 +369,8 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
     const auto routes = std::ssize(flags.router.addresses);
     if (flags.models.empty() && flags.model_repository.empty() && routes == 0)
       throw CLI::RequiredError("PATH");
+    if (flags.device == "disk" && disk.memory_limit_bytes == 0)
+      throw CLI::RequiresError("--device=disk", "--host-memory-limit");
     if (routes > kMaxShards) throw CLI::ValidationError("--route", "there are over 4096 shards");
   } catch (const CLI::Success& request) {
     return app.exit(request);
@@ -370,6 +391,11 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   flags.router.token_file = flags.rpc.reader_token_file;
   flags.router.threads = flags.rpc.threads;
   flags.router.max_queued_calls = flags.rpc.overload.max_queued_calls;
+  disk.takes_all_tables = flags.device == "disk";
+  disk.streaming_threads = std::max(flags.rpc.threads / 2, 2);
+  disk.reader.aio_threads = std::clamp(flags.rpc.threads / 4, 1, 8);
+  disk.waiting = {flags.rpc.overload.max_queued_calls, flags.rpc.overload.max_bytes_in_flight / 4};
+  if (disk.memory_limit_bytes != 0) flags.disk = disk;
   flags.gpu.index = GpuIndex(flags.device);
   flags.gpu.placement = flags.device == "auto" ? PlacementPolicy::kFill : PlacementPolicy::kAll;
   return flags;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/engine/query/plan/limits.h"
+#include "server/engine/storage/disk/disk.h"
 #include "server/engine/storage/gpu/gpu.h"
 #include "server/engine/versions/keep_options.h"
 #include "server/router/router_options.h"
@@ -21,8 +22,9 @@ struct Flags {
   RpcOptions rpc;
   LogOptions log;
   std::string metrics_listen = "127.0.0.1:9464";  // Or "none".
-  std::string device = "auto";                    // `gpu` holds what it says, unless it is "cpu".
+  std::string device = "auto";                    // `gpu` holds what it says, if it may mean a GPU.
   GpuOptions gpu;
+  std::optional<DiskOptions> disk;  // Set by --host-memory-limit.
   Limits limits;
   KeepOptions keep;
   RouterOptions router;  // Has no addresses unless the server is a router.

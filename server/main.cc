@@ -10,6 +10,7 @@
 #include "common/base/quote.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/query/engine.h"
+#include "server/engine/storage/available_memory.h"
 #include "server/engine/storage/gpu/gpu.h"
 #include "server/engine/update/state_folder.h"
 #include "server/engine/versions/fold.h"
@@ -35,7 +36,7 @@ constexpr int kWaitingCallsPerSlot = 8;
 
 // Null if the tables are to stay on the CPU. A failure of the GPU, later, stops the server.
 absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(const Flags& flags, const std::stop_source& stop) {
-  if (flags.device == "cpu") return nullptr;
+  if (flags.device == "cpu" || flags.device == "disk") return nullptr;
   GpuOptions options = flags.gpu;
   options.on_failure = [stop] { stop.request_stop(); };
   auto device = OpenDevice(options.index);
@@ -48,6 +49,21 @@ absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(const Flags& flags, const std::stop
   if (flags.device != "auto") return Annotate("--device=" + flags.device, gpu.status());
   spdlog::info("using no GPU: {}", std::string(gpu.status().message()));
   return nullptr;
+}
+
+// Null without --host-memory-limit.
+std::unique_ptr<Disk> OpenDisk(const Flags& flags) {
+  if (!flags.disk) return nullptr;
+  DiskOptions options = *flags.disk;
+  // The cache grows until it reaches the limit, so that must leave memory for calls.
+  const AvailableMemory available = FindAvailableMemory();
+  const int64_t for_calls = std::min(flags.rpc.overload.max_bytes_in_flight, available.bytes / 8);
+  if (options.memory_limit_bytes > available.bytes - for_calls) {
+    options.memory_limit_bytes = available.bytes - for_calls;
+    spdlog::warn("lowering --host-memory-limit to {} bytes, since only {} are left {}",
+                 options.memory_limit_bytes, available.bytes, available.bound);
+  }
+  return std::make_unique<Disk>(options);
 }
 
 // Opens the state folder, if there is one, into `state`.
@@ -80,8 +96,10 @@ absl::StatusOr<KeepOptions> PrepareKeeping(const Flags& flags, std::span<const M
 absl::Status FoldModel(const Flags& flags, const std::stop_token& stop) {
   EMBAG_ASSIGN_OR_RETURN(const auto sources, ParseModelSources(flags.models));
   if (sources.size() != 1) return absl::InvalidArgumentError("--fold-into takes one PATH");
+  const std::unique_ptr<Disk> disk = OpenDisk(flags);
   std::unique_ptr<StateFolder> state;
-  EMBAG_ASSIGN_OR_RETURN(const KeepOptions keep, PrepareKeeping(flags, sources, stop, state));
+  EMBAG_ASSIGN_OR_RETURN(KeepOptions keep, PrepareKeeping(flags, sources, stop, state));
+  keep.load.disk = disk.get();
   return Fold(sources.front(), keep, flags.fold_into);
 }
 
@@ -89,6 +107,7 @@ struct Parts {
   explicit Parts(const Flags& flags)
       : threads(flags.rpc.threads), engine(catalog, flags.limits, {.threads = &threads}) {}
 
+  std::unique_ptr<Disk> disk;
   std::unique_ptr<Gpu> gpu;
   std::unique_ptr<StateFolder> state;
   Catalog catalog;
@@ -121,9 +140,11 @@ absl::Status StartEngine(const Flags& flags, const std::stop_source& stop, Parts
   EMBAG_ASSIGN_OR_RETURN(KeepOptions keep,
                          PrepareKeeping(flags, sources, stop.get_token(), parts.state));
   keep.load.gpu = parts.gpu.get();
+  parts.disk = OpenDisk(flags);
+  keep.load.disk = parts.disk.get();
   keep.on_delta = LogDelta;
-  parts.metrics =
-      std::make_shared<Metrics>([&parts] { return parts.engine.ListModels(); }, parts.gpu.get());
+  parts.metrics = std::make_shared<Metrics>([&parts] { return parts.engine.ListModels(); },
+                                            parts.gpu.get(), parts.disk.get());
   EMBAG_RETURN_IF_ERROR(Listen(flags, parts.engine, parts));
 
   EMBAG_RETURN_IF_ERROR(

@@ -78,6 +78,18 @@ absl::Status InputFile::CheckUnchanged(const FileStamp& stamp) const {
   return StampOf(info) == stamp ? absl::OkStatus() : Changed();
 }
 
+bool InputFile::BypassPageCache() {  // NOLINT(*-make-member-function-const)
+  // Some file systems take the flag, and then refuse each read.
+  alignas(4096) std::byte block[4096];
+  if (fcntl(descriptor_, F_SETFL, O_DIRECT) == 0 &&
+      pread(descriptor_, block, sizeof block, 0) >= 0) {
+    return true;
+  }
+  fcntl(descriptor_, F_SETFL, 0);
+  posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM);
+  return false;
+}
+
 // The kernel refuses a read lease on a file that has a writer, also one that has only mapped it.
 bool InputFile::HasWriter() const {
   // A writer that comes while the lease is held raises a signal, and this one is ignored.

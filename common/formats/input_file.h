@@ -44,6 +44,11 @@ class InputFile {
   const FileStamp& stamp() const { return stamp_; }
   int64_t size() const { return stamp_.size; }
 
+  int descriptor() const { return descriptor_; }
+  // Turns on O_DIRECT, or returns false if the file system refuses it. From then on the file can be
+  // read only through descriptor(), in aligned blocks of 4096 bytes.
+  bool BypassPageCache();
+
   // ABORTED unless the file has this stamp now.
   absl::Status CheckUnchanged(const FileStamp& stamp) const;
 

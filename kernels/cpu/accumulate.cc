@@ -43,8 +43,9 @@ std::byte* AtLeast(int64_t bytes, std::vector<std::byte>& buffer) {
 // that a short bag costs no call of its own.
 class Walk {
  public:
-  Walk(std::span<const PoolTask> tasks, PlanFunction plan_for, const Context& context)
-      : plan_for_(plan_for), context_(context), lookahead_(tasks) {}
+  Walk(std::span<const PoolTask> tasks, PlanFunction plan_for, const Context& context,
+       const GetRows* get_rows = nullptr)
+      : plan_for_(plan_for), context_(context), get_rows_(get_rows), lookahead_(tasks) {}
 
   void Accumulate(const PoolTask& task) {
     if (task_ == nullptr || !AreAlike(task, *task_)) SetUpFor(task);
@@ -112,7 +113,8 @@ class Walk {
   void Prepare(std::span<const int64_t> offsets) {
     const int64_t rows = offsets.back() - offsets.front();
     step_.offsets = offsets;
-    step_.rows = task_->bags.rows.data() + offsets.front();
+    step_.rows = get_rows_ == nullptr ? task_->bags.rows.data() + offsets.front()
+                                      : (*get_rows_)(offsets.front(), rows);
     step_.weights = WeightsFrom(task_->bags, offsets.front());
     step_.ahead = lookahead_.Advance(rows, row_bytes_);
     unchecked_bytes_ += rows * std::max(row_bytes_, kCacheLineBytes) +
@@ -144,6 +146,7 @@ class Walk {
 
   const PlanFunction plan_for_;
   const Context& context_;
+  const GetRows* const get_rows_;
   std::vector<std::byte> scratch_;
   std::vector<std::byte> zeros_;
   int64_t unchecked_bytes_ = 0;
@@ -225,6 +228,11 @@ void AccumulateBags(std::span<const PoolTask> tasks, PlanFunction plan_for,
   ForEachRange(context, bytes, bytes, [&](int64_t begin, int64_t end) {
     accumulate(Slice(tasks, task_starts, begin, end));
   });
+}
+
+void AccumulateStreamed(const PoolTask& task, GetRows get_rows, PlanFunction plan_for,
+                        const Context& context) {
+  if (HasOutput(task)) Walk({&task, 1}, plan_for, context, &get_rows).Accumulate(task);
 }
 
 }  // namespace embag::cpu

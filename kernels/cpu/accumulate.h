@@ -54,5 +54,8 @@ using PlanFunction = absl::FunctionRef<AccumulatePlan(const PoolTask&)>;
 // accumulators are stored as they are, so that they and the output may then be integers, and an
 // empty bag gives `init`.
 void AccumulateBags(std::span<const PoolTask> tasks, PlanFunction plan_for, const Context& context);
+// The same for one task, whose rows come as for PoolStreamed.
+void AccumulateStreamed(const PoolTask& task, GetRows get_rows, PlanFunction plan_for,
+                        const Context& context);
 
 }  // namespace embag::cpu

@@ -28,4 +28,8 @@ void Pool(std::span<const PoolTask> tasks, const Context& context) {
   cpu::AccumulateBags(tasks, PlanFor, context);
 }
 
+void PoolStreamed(const PoolTask& task, GetRows get_rows, const Context& context) {
+  cpu::AccumulateStreamed(task, get_rows, PlanFor, context);
+}
+
 }  // namespace embag

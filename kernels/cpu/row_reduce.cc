@@ -102,8 +102,7 @@ class RowSource final : public reduce::Source {
             reinterpret_cast<uintptr_t>(ahead + static_cast<int64_t>(column * bytes_per_value_)),
             bytes_per_value_};
       }
-      const RowInput<Format, T> input(
-          picked > 0 ? rows_.picked[row] : rows_.table.data + row * row_bytes_, width);
+      const RowInput<Format, T> input(AddressOf(row), width);
       const int64_t end = std::min(width, column + count);
       count -= end - column;
       if constexpr (kPacked) {
@@ -116,10 +115,15 @@ class RowSource final : public reduce::Source {
   }
 
   const void* InPlace() const override {
-    return std::is_same_v<Format, PlainRow<T>> && rows_.picked.empty() ? rows_.table.data : nullptr;
+    return std::is_same_v<Format, PlainRow<T>> && rows_.is_one_block() ? rows_.table.data : nullptr;
   }
 
  private:
+  HWY_INLINE RowAddress AddressOf(int64_t row) const {
+    if (rows_.streamed != nullptr) return *(*rows_.streamed)(row, 1);
+    return rows_.picked.empty() ? rows_.table.data + row * row_bytes_ : rows_.picked[row];
+  }
+
   static constexpr bool kPacked = !std::is_same_v<Format, PlainRow<typename Format::Value>>;
   // Picked rows are scattered, so each fetches one that is about this far ahead.
   static constexpr int64_t kPrefetchBytes = 4096;
@@ -221,7 +225,7 @@ void reduce::RunOnCpu(const Call& call, const Context& context) {
   const auto real_source = IsFloat(widened) ? nullptr : add_streams_of(DataType::kFloat64);
 
   Job job{call.geometry, SizeOf(widened), std::span(streams).first(count)};
-  if (call.rows.picked.empty() && call.geometry.length > 0) {
+  if (call.rows.is_one_block() && call.geometry.length > 0) {
     job.memory = {table.data, static_cast<size_t>(table.rows * table.layout.row_bytes())};
   }
   ReduceBlocks(job, context);

@@ -64,14 +64,15 @@ class TileScorer {
   void Run(int64_t begin, int64_t end, absl::FunctionRef<void(const ScoreTile&)> visit) const {
     const int64_t row_bytes = task_.layout.row_bytes();
     const int64_t ahead = std::clamp<int64_t>(kBytesAhead / (row_bytes + 1), 4, 64);
+    const int64_t step = std::min(kBatchUnits * kUnitPlaces, task_.most_places_listed);
     RowBatch batch;
-    batch.rows.reserve(std::min(end - begin, kBatchUnits * kUnitPlaces) + 2 * kDotRows + ahead);
+    batch.rows.reserve(std::min(end - begin, step) + 2 * kDotRows + ahead);
     Scratch scratch;
-    for (; begin < end; begin += kBatchUnits * kUnitPlaces) {
+    for (; begin < end; begin += step) {
       batch.rows.clear();
       batch.labels.clear();
       batch.biases.clear();
-      task_.list(begin, std::min(end, begin + kBatchUnits * kUnitPlaces), batch);
+      task_.list(begin, std::min(end, begin + step), batch);
       const int64_t count = std::ssize(batch.rows);
       if (count == 0) continue;
       TakeOutDefaultRows(batch, scratch);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "fmt/format.h"
 #include "nlohmann/json.hpp"
 #include "server/commands/load_path.h"
+#include "server/engine/storage/disk/row_stream.h"
 
 namespace embag {
 namespace {
@@ -61,9 +63,29 @@ RowLayout LayoutOf(const TableSchema& table) {
   return table.is_scalar() ? RowLayout{.dtype = table.tensor.dtype, .width = 1} : table.layout;
 }
 
+// Makes some of a table's rows readable, until it is given the next.
+class RowBlocks {
+ public:
+  explicit RowBlocks(const Table& table) {
+    if (const DiskStore* store = table.store->on_disk())
+      stream_.emplace(*store, FetchMode::kScan, context_);
+  }
+
+  size_t most_rows() const { return stream_ ? stream_->window_rows() : 4096; }
+  void Fetch(std::span<RowAddress> rows) {
+    if (stream_) stream_->Fetch(rows);
+  }
+  absl::Status status() const { return stream_ ? stream_->status() : absl::OkStatus(); }
+
+ private:
+  const Context context_;
+  std::optional<RowStream> stream_;
+};
+
 // Returns how many rows both have. They have the same kind of key.
-int64_t CompareRows(const Table& before, const Table& after, Movement* movement) {
-  constexpr size_t kBlock = 4096;
+absl::StatusOr<int64_t> CompareRows(const Table& before, const Table& after, Movement* movement) {
+  RowBlocks old_blocks(before);
+  RowBlocks new_blocks(after);
   int64_t shared = 0;
   std::vector<int64_t> ids;
   std::vector<double> was;
@@ -73,6 +95,10 @@ int64_t CompareRows(const Table& before, const Table& after, Movement* movement)
     std::vector new_rows(ids.size(), static_cast<RowAddress>(after.store->tensor().data));
     if (!before.schema->is_scalar()) before.FindRows(ids, old_rows);
     if (!after.schema->is_scalar()) after.FindRows(ids, new_rows);
+    if (movement != nullptr) {
+      old_blocks.Fetch(old_rows);
+      new_blocks.Fetch(new_rows);
+    }
     for (size_t i = 0; i < ids.size(); ++i) {
       if (new_rows[i] == &kNoRow) continue;
       ++shared;
@@ -85,7 +111,7 @@ int64_t CompareRows(const Table& before, const Table& after, Movement* movement)
   };
   const auto add = [&](int64_t id, int64_t /*row*/) {
     ids.push_back(id);
-    if (ids.size() == kBlock) compare();
+    if (ids.size() == std::min(old_blocks.most_rows(), new_blocks.most_rows())) compare();
     return true;
   };
   if (before.schema->keyed) {
@@ -96,28 +122,32 @@ int64_t CompareRows(const Table& before, const Table& after, Movement* movement)
     for (int64_t id = 0; id < std::min(before.rows, after.rows); ++id) add(id, id);
   }
   compare();
+  EMBAG_RETURN_IF_ERROR(old_blocks.status());
+  EMBAG_RETURN_IF_ERROR(new_blocks.status());
   return shared;
 }
 
-ordered_json CompareTables(const Table& before, const Table& after) {
+absl::StatusOr<ordered_json> CompareTables(const Table& before, const Table& after) {
   const bool same_keys = before.schema->keyed == after.schema->keyed;
   const bool same_width = LayoutOf(*before.schema).width == LayoutOf(*after.schema).width;
   Movement moved;
-  const int64_t shared = same_keys ? CompareRows(before, after, same_width ? &moved : nullptr) : 0;
+  EMBAG_ASSIGN_OR_RETURN(const int64_t shared,
+                         same_keys ? CompareRows(before, after, same_width ? &moved : nullptr) : 0);
   const std::string breaks = BreakingChange(*before.schema, *after.schema);
   const auto mean = [](double sum, int64_t count) {
     return count == 0 ? ordered_json() : ordered_json(sum / static_cast<double>(count));
   };
-  return {{"name", before.schema->name},
-          {"rows_added", after.rows - shared},
-          {"rows_gone", before.rows - shared},
-          {"rows_in_both", shared},
-          {"rows_changed", same_width ? moved.changed : shared},
-          {"share_changed", mean(static_cast<double>(same_width ? moved.changed : shared), shared)},
-          {"mean_distance", mean(moved.distances, moved.measured)},
-          {"max_distance", mean(moved.max_distance, moved.measured == 0 ? 0 : 1)},
-          {"mean_cosine", mean(moved.cosines, moved.measured)},
-          {"breaking_change", breaks.empty() ? ordered_json() : ordered_json(breaks)}};
+  return ordered_json{
+      {"name", before.schema->name},
+      {"rows_added", after.rows - shared},
+      {"rows_gone", before.rows - shared},
+      {"rows_in_both", shared},
+      {"rows_changed", same_width ? moved.changed : shared},
+      {"share_changed", mean(static_cast<double>(same_width ? moved.changed : shared), shared)},
+      {"mean_distance", mean(moved.distances, moved.measured)},
+      {"max_distance", mean(moved.max_distance, moved.measured == 0 ? 0 : 1)},
+      {"mean_cosine", mean(moved.cosines, moved.measured)},
+      {"breaking_change", breaks.empty() ? ordered_json() : ordered_json(breaks)}};
 }
 
 void PrintTable(const ordered_json& table) {
@@ -152,7 +182,8 @@ absl::Status RunDiff(const std::filesystem::path& before, const std::filesystem:
   for (const TableSchema& old : first.model().tables()) {
     const absl::StatusOr<const TableSchema*> table = second.model().FindTable(old.name);
     if (table.ok()) {
-      tables.push_back(
+      EMBAG_ASSIGN_OR_RETURN(
+          tables.emplace_back(),
           CompareTables(first.model().Read()->table(old), second.model().Read()->table(**table)));
     } else {
       gone.push_back(old.name);

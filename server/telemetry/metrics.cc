@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/resident_bytes.h"
+#include "server/engine/storage/disk/disk.h"
 #include "server/engine/storage/gpu/gpu.h"
 #include "server/telemetry/families.h"
 #include "server/telemetry/model_metrics.h"
@@ -17,7 +18,7 @@ using Type = FamilyWriter::Type;
 
 constexpr int64_t kBatchCalls[] = {1, 2, 4, 8, 16, 32, 64};
 
-void WriteLoad(const LoadMetrics& load, std::ostream& page) {
+void WriteLoad(const LoadMetrics& load, const Disk* disk, std::ostream& page) {
   // A sum that is taken while calls move between threads can be a little off.
   FamilyWriter(page, "embag_bytes_in_flight", Type::Gauge,
                "Requests that wait or run, and replies that are not yet sent.")
@@ -28,6 +29,32 @@ void WriteLoad(const LoadMetrics& load, std::ostream& page) {
   shed.Add({{"reason", "queue"}}, load.shed_for_queue.Sum());
   shed.Add({{"reason", "deadline"}}, load.shed_for_deadline.Sum());
   shed.Add({{"reason", "unread"}}, load.shed_unread.Sum());
+  if (disk != nullptr) shed.Add({{"reason", "disk"}}, disk->shed_calls.Sum());
+}
+
+void WriteDisk(const Disk& disk, std::ostream& page) {
+  const auto write = [&](const char* name, Type type, const char* help, const auto& value) {
+    FamilyWriter(page, name, type, help).Add({}, value);
+  };
+  write("embag_host_memory_limit_bytes", Type::Gauge,
+        "Memory that tables and the row cache may take.", disk.memory.limit_bytes());
+  write("embag_host_memory_used_bytes", Type::Gauge,
+        "What the tables take of that, without the row cache.", disk.memory.used_bytes());
+  write("embag_row_cache_bytes", Type::Gauge, "Memory that the row cache takes.",
+        disk.cache.used_bytes());
+  write("embag_row_cache_rows", Type::Gauge, "Rows in the row cache.", disk.cache.rows());
+  write("embag_disk_waiting_calls", Type::Gauge, "Calls that wait for the disk.",
+        disk.waiting.calls());
+  const DiskReader::Totals& totals = disk.reader.totals();
+  int64_t reads = 0;
+  for (size_t i = 0; i < totals.read_times.buckets(); ++i) reads += totals.read_times.Count(i);
+  write("embag_disk_reads_total", Type::Counter, "Reads of rows from disk.", reads);
+  write("embag_disk_read_bytes_total", Type::Counter, "The bytes of those reads.",
+        totals.bytes.Sum());
+  write("embag_disk_read_failures_total", Type::Counter,
+        "Reads that failed, hung or found the file changed.", totals.failures.Sum());
+  write("embag_disk_read_duration_seconds", Type::Histogram,
+        "From starting a read to taking its result.", totals.read_times);
 }
 
 void WriteProcess(std::ostream& page) {
@@ -62,8 +89,8 @@ prometheus::Gauge& CertificateExpiryGauge(prometheus::Registry& registry) {
       .Add({});
 }
 
-Metrics::Metrics(std::function<ModelList()> list_models, Gpu* gpu)
-    : list_models_(std::move(list_models)), gpu_(gpu), gpu_batch_calls_(kBatchCalls) {
+Metrics::Metrics(std::function<ModelList()> list_models, Gpu* gpu, const Disk* disk)
+    : list_models_(std::move(list_models)), gpu_(gpu), disk_(disk), gpu_batch_calls_(kBatchCalls) {
   if (gpu == nullptr) return;
   gpu->pipeline().SetObserver(
       {.call_waited = [this](auto time) { gpu_waits_.Observe(time); },
@@ -73,10 +100,11 @@ Metrics::Metrics(std::function<ModelList()> list_models, Gpu* gpu)
 std::string Metrics::Page() const {
   std::ostringstream page;
   WriteMethods(page);
-  WriteLoad(load_, page);
+  WriteLoad(load_, disk_, page);
   prometheus::TextSerializer().Serialize(page, registry_.Collect());
   WriteModels(list_models_(), page);
   if (gpu_ != nullptr) WriteGpu(page);
+  if (disk_ != nullptr) WriteDisk(*disk_, page);
   WriteProcess(page);
   return std::move(page).str();
 }

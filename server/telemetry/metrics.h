@@ -20,6 +20,7 @@
 namespace embag {
 
 class Gpu;
+struct Disk;
 
 // The series of one gRPC method. Thread-safe.
 class MethodMetrics {
@@ -59,8 +60,9 @@ prometheus::Gauge& CertificateExpiryGauge(prometheus::Registry& registry);
 // Thread-safe, apart from AddMethod.
 class Metrics {
  public:
-  // `gpu`, which may be null, must outlive the metrics, and these the GPU's last call.
-  Metrics(std::function<ModelList()> list_models, Gpu* gpu);
+  // `gpu`, which may be null, must outlive the metrics, and these the GPU's last call. So must
+  // `disk`.
+  Metrics(std::function<ModelList()> list_models, Gpu* gpu, const Disk* disk = nullptr);
 
   // Call it before the first scrape.
   MethodMetrics& AddMethod(const std::string& name) { return methods_.emplace_back(name); }
@@ -77,6 +79,7 @@ class Metrics {
 
   const std::function<ModelList()> list_models_;
   Gpu* const gpu_;
+  const Disk* const disk_;
   std::deque<MethodMetrics> methods_;
   LoadMetrics load_;
   DurationHistogram gpu_waits_;

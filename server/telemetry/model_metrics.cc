@@ -30,8 +30,9 @@ bool IsHeldHere(const ModelStatus& model) {
 // A keyed table on a GPU has its index on the host.
 void AddMemory(const VersionStatus& version, const TableSchema& schema, BytesByDevice& bytes) {
   const TableStatus& table = version.tables[schema.index];
-  if (table.device == "cpu" || schema.keyed) bytes["cpu"] += table.resident_bytes - table.gpu_bytes;
-  if (table.device != "cpu") bytes[table.device] += table.gpu_bytes;
+  const bool on_gpu = table.device.starts_with("cuda");
+  if (!on_gpu || schema.keyed) bytes["cpu"] += table.resident_bytes - table.gpu_bytes;
+  if (on_gpu) bytes[table.device] += table.gpu_bytes;
 }
 
 void WriteVersions(Models models, std::ostream& page) {
@@ -85,6 +86,21 @@ void WriteUsage(Models models, std::ostream& page) {
         "Those ids that the table lacks.");
   write("embag_table_scores_total", &TableUsage::scores,
         "Pairs of a query and a row that answered calls have scored.");
+}
+
+void WriteRowCache(Models models, std::ostream& page) {
+  const auto write = [&](const char* name, Counter TableUsage::*counter, const char* help) {
+    FamilyWriter family(page, name, Type::Counter, help);
+    for (const ModelStatus& model : models) {
+      if (!IsHeldHere(model)) continue;
+      for (const TableSchema& table : CurrentSchema(model).tables()) {
+        if (model.current().tables[table.index].device != "disk") continue;
+        family.Add({{"model", model.name}, {"table", table.name}}, ((*table.usage).*counter).Sum());
+      }
+    }
+  };
+  write("embag_row_cache_hits_total", &TableUsage::cache_hits, "Ids whose row was in the cache.");
+  write("embag_row_cache_misses_total", &TableUsage::cache_misses, "Ids whose row came from disk.");
 }
 
 void WriteMemory(Models models, std::ostream& page) {
@@ -155,6 +171,7 @@ void WriteModels(const ModelList& models, std::ostream& page) {
   std::erase_if(loaded, [](const ModelStatus& model) { return model.versions.empty(); });
   WriteEachVersion(loaded, page);
   WriteUsage(loaded, page);
+  WriteRowCache(loaded, page);
   WriteMemory(loaded, page);
 }
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from tests.support.command import Command
-from tests.support.server import ON_GPU, Server, write_model
+from tests.support.server import ON_DISK, ON_GPU, Server, write_model
 
 
-@pytest.fixture(scope="module", params=[{}, ON_GPU], ids=["cpu", "gpu"])
+@pytest.fixture(scope="module", params=[{}, ON_GPU, ON_DISK], ids=["cpu", "gpu", "disk"])
 def device(request):
     """Options for a Server, so that the tests that use it run once on each device."""
     return request.param

@@ -28,7 +28,16 @@ PATIENCE_SECONDS = 120
 
 # Flags beat the environment, so a test can still set its own.
 FREE_PORTS = {"EMBAG_LISTEN": "127.0.0.1:0", "EMBAG_METRICS_LISTEN": "127.0.0.1:0"}
-DEFAULTS = FREE_PORTS | {"EMBAG_DEVICE": "cpu"}
+# Options of a Server whose tables stay in their files, with a cache of a few rows.
+ON_DISK = {
+    "env": {
+        "EMBAG_DEVICE": "disk",
+        "EMBAG_HOST_MEMORY_LIMIT": "4GiB",
+        "EMBAG_ROW_CACHE_LIMIT": "4KiB",
+    }
+}
+ALL_ON_DISK = os.environ.get("EMBAG_TEST_DEVICE") == "disk"
+DEFAULTS = FREE_PORTS | (ON_DISK["env"] if ALL_ON_DISK else {"EMBAG_DEVICE": "cpu"})
 
 # Options of a Server whose tables are on a GPU: a simulated one, unless EMBAG_TEST_DEVICE=cuda.
 ON_GPU = {

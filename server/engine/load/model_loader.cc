@@ -69,7 +69,7 @@ absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
     EMBAG_RETURN_IF_ERROR(TakeShare(options.shard.value_or(Shard{}), options.stop, plan));
   }
 
-  const absl::StatusOr<std::vector<TableStorage>> storage = AllocateStorage(plans, options.gpu);
+  const absl::StatusOr<std::vector<TableStorage>> storage = AllocateStorage(plans, options);
   if (!storage.ok()) return Annotate(where, storage.status());
 
   int64_t all_bytes = 0;
@@ -82,7 +82,7 @@ absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
   std::deque<TableReader> readers;
   for (size_t i = 0; i < plans.size(); ++i) {
     readers.emplace_back(plans[i], (*storage)[i], options, count_bytes);
-    all_bytes += plans[i].values.stored->bytes + (plans[i].keys ? plans[i].keys->stored->bytes : 0);
+    all_bytes += readers.back().bytes_to_read();
   }
   // The long jobs come first, so that no thread is left alone with one at the end.
   std::vector<LoadJob> jobs;

@@ -23,6 +23,7 @@ namespace embag {
 inline constexpr const char* kTrainedKey = "embag.continues.written";
 
 class Gpu;
+struct Disk;
 
 struct ModelSource {
   std::string name;
@@ -48,6 +49,8 @@ struct LoadOptions {
   const ModelSchema* predecessor = nullptr;
   // If set, tables go there as its policy says. It must outlive the model.
   Gpu* gpu = nullptr;
+  // If set, tables stay in their files as its options say. It must outlive the model.
+  Disk* disk = nullptr;
   // Receives a line for each tensor that is skipped, and each setting that has no table.
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   // Is given each file once its header has been read. A failure ends the load.

@@ -93,10 +93,17 @@ TableReader::TableReader(const TablePlan& plan, const TableStorage& storage,
       stop_(options.stop),
       count_bytes_(count_bytes) {
   LoadedRows loaded{plan.tensor, storage.values, plan.default_row ? storage.default_row : nullptr,
-                    ValueBytes(plan) + DefaultRowBytes(plan)};
+                    (storage.file ? 0 : ValueBytes(plan)) + DefaultRowBytes(plan)};
   loaded.tensor.data = storage.values.get();
-  table_.store = storage.gpu == nullptr ? NewHostStore(std::move(loaded))
-                                        : NewGpuStore(std::move(loaded), *storage.gpu);
+  if (options.disk != nullptr) loaded.host_memory = &options.disk->memory;
+  if (storage.file) {
+    table_.store = DiskStore::Create(std::move(loaded), *storage.file, *options.disk);
+  } else if (storage.gpu != nullptr) {
+    table_.store = NewGpuStore(std::move(loaded), *storage.gpu);
+  } else {
+    table_.store = NewHostStore(std::move(loaded));
+  }
+  if (SkipsValues()) hashes_.values = *plan.values.xxh3;
   table_.rows = plan.tensor.shape.empty() ? 1 : plan.tensor.shape[0];
   if (!plan.keys) table_.index = NewIndex(plan, table_.rows, nullptr);
 }
@@ -104,7 +111,9 @@ TableReader::TableReader(const TablePlan& plan, const TableStorage& storage,
 void TableReader::AddJobs(std::vector<LoadJob>& serial, std::vector<LoadJob>& pieces) {
   if (plan_.default_row) serial.emplace_back([this] { return ReadDefaultRow(); });
   if (plan_.keys) serial.emplace_back([this] { return ReadKeys(); });
-  if (!table_.store->on_host() || shard_.count != 1 || plan_.values.stored->bytes == 0) {
+  if (SkipsValues()) return;
+  if (storage_.file || !table_.store->on_host() || shard_.count != 1 ||
+      plan_.values.stored->bytes == 0) {
     serial.emplace_back([this] { return CopyValues(); });
     return;
   }
@@ -116,10 +125,15 @@ void TableReader::AddJobs(std::vector<LoadJob>& serial, std::vector<LoadJob>& pi
     pieces.emplace_back([this, i] { return ReadPiece(i); });
 }
 
+int64_t TableReader::bytes_to_read() const {
+  return (SkipsValues() ? 0 : plan_.values.stored->bytes) +
+         (plan_.keys ? plan_.keys->stored->bytes : 0);
+}
+
 TableSchema TableReader::Schema() const {
   TableSchema schema = plan_.Schema();
   schema.file_hash = hashes_.values;
-  schema.values = summary_;
+  if (!SkipsValues()) schema.values = summary_;
   return schema;
 }
 
@@ -162,12 +176,16 @@ absl::Status TableReader::ReadKeys() {
   return plan_.key_text->ForEachKeyText(keep, stop_).status();
 }
 
-// For rows that cannot be read straight into their place.
+// For rows that cannot be read straight into their place, and those that stay in the file.
 absl::Status TableReader::CopyValues() {
   auto* out = static_cast<std::byte*>(storage_.values.get());
   const auto copy = [&](int64_t first_row, std::span<std::byte> block) {
     count_bytes_(std::ssize(block));
     AddToSummary(Summarize(plan_.values, plan_.tensor.encoding, block));
+    if (storage_.file) {
+      storage_.file->file->AddToChecksums(block);
+      return absl::OkStatus();
+    }
     const int64_t row_bytes = plan_.values.stored->bytes / plan_.values.rows();
     block = KeepHeldRows(plan_, shard_, first_row, row_bytes, block);
     const RowStore::RowWrite write{std::exchange(out, out + block.size()), block};

@@ -32,6 +32,8 @@ class TableReader {
   // `serial` gets the jobs that one thread must do from end to end, and `pieces` the short ones.
   void AddJobs(std::vector<LoadJob>& serial, std::vector<LoadJob>& pieces);
 
+  int64_t bytes_to_read() const;
+
   // Once the jobs have run.
   TableSchema Schema() const;
   const Table& table() const { return table_; }
@@ -41,6 +43,7 @@ class TableReader {
   absl::Status ReadDefaultRow();
   absl::Status ReadKeys();
   absl::Status CopyValues();
+  bool SkipsValues() const { return storage_.file && !storage_.file->file->has_checksums(); }
   absl::Status ReadPiece(size_t piece);
   void AddToSummary(const ValueSummary& more);
   std::span<std::byte> Piece(size_t piece) const;

@@ -1,10 +1,14 @@
 #include "server/engine/load/table_storage.h"
 
+#include <mutex>
+#include <numeric>
+
 #include "absl/strings/str_cat.h"
 #include "common/base/annotate.h"
 #include "common/base/quote.h"
 #include "embag/kernels/pool.h"
 #include "embag/kernels/status_macros.h"
+#include "server/engine/load/disk_tables.h"
 #include "server/engine/storage/gpu/gpu.h"
 #include "server/engine/storage/key_index.h"
 #include "server/engine/storage/key_texts.h"
@@ -60,7 +64,9 @@ int64_t KeyIndexBytes(const TablePlan& plan) {
 }
 
 absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TablePlan> plans,
-                                                          Gpu* gpu) {
+                                                          const LoadOptions& options) {
+  Gpu* const gpu = options.gpu;
+  Disk* const disk = options.disk;
   EMBAG_ASSIGN_OR_RETURN(const std::vector<Placement> places, Place(plans, gpu));
   std::vector<TableStorage> storage(plans.size());
   std::vector<int64_t> host_sizes;
@@ -69,9 +75,10 @@ absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TableP
     host_owners.push_back(&owner);
     host_sizes.push_back(bytes);
   };
+  std::vector<const TablePlan*> off_gpu;
   for (size_t i = 0; i < plans.size(); ++i) {
     if (places[i] == Placement::kCpu) {
-      on_host(storage[i].values, ValueBytes(plans[i]));
+      off_gpu.push_back(&plans[i]);
       on_host(storage[i].default_row, DefaultRowBytes(plans[i]));
     }
     on_host(storage[i].key_index, KeyIndexBytes(plans[i]));
@@ -79,7 +86,25 @@ absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TableP
     on_host(storage[i].key_text,
             KeyTexts::BytesFor(plans[i].tensor.shape[0], plans[i].key_text_bytes));
   }
-  EMBAG_ASSIGN_OR_RETURN(const std::vector<TableMemory> blocks, AllocateTableMemory(host_sizes));
+
+  std::unique_lock<std::mutex> placing;
+  std::optional<DiskTables> on_disk;
+  if (disk != nullptr) {
+    placing = std::unique_lock(disk->placing);
+    const int64_t fixed_bytes =
+        std::accumulate(host_sizes.begin(), host_sizes.end(), int64_t{0}, SaturatingAdd);
+    EMBAG_RETURN_IF_ERROR(on_disk.emplace(options).Choose(off_gpu, fixed_bytes));
+  }
+  for (const TablePlan* plan : off_gpu) {
+    TableStorage& own = storage[plan - plans.data()];
+    if (on_disk && on_disk->Has(*plan)) {
+      EMBAG_ASSIGN_OR_RETURN(own.file, on_disk->Open(*plan));
+    } else {
+      on_host(own.values, ValueBytes(*plan));
+    }
+  }
+  HostMemory& memory = disk == nullptr ? HostMemory::Unlimited() : disk->memory;
+  EMBAG_ASSIGN_OR_RETURN(const std::vector<TableMemory> blocks, memory.Allocate(host_sizes));
   for (size_t i = 0; i < blocks.size(); ++i) *host_owners[i] = blocks[i];
 
   for (size_t i = 0; i < plans.size(); ++i) {

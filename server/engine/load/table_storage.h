@@ -1,13 +1,14 @@
-// Finds memory for a model's tables, on the host and on a GPU.
+// Finds memory for a model's tables, on a GPU and on the host, and opens the files of the others.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/engine/load/table_plan.h"
-#include "server/engine/storage/table_memory.h"
+#include "server/engine/storage/disk/disk_store.h"
 
 namespace embag {
 
@@ -18,17 +19,18 @@ struct TableStorage {
   Gpu* gpu = nullptr;  // Holds `values` and `default_row`. Null if the host does.
   TableMemory values;
   TableMemory default_row;
-  TableMemory key_index;  // Always on the host, where ids are resolved.
-  TableMemory key_text;   // Likewise.
+  TableMemory key_index;                  // Always on the host, where ids are resolved.
+  TableMemory key_text;                   // Likewise.
+  std::optional<DiskStore::Source> file;  // If set, there are no `values`.
 };
 
 int64_t ValueBytes(const TablePlan& plan);
 int64_t DefaultRowBytes(const TablePlan& plan);
 int64_t KeyIndexBytes(const TablePlan& plan);
 
-// Places each table by the policy of `gpu`, which may be null. RESOURCE_EXHAUSTED, before anything
-// is allocated, if the GPU or the host lacks room for its share.
+// Places each table on the GPU, in memory or on disk, in that order of choice. RESOURCE_EXHAUSTED,
+// before anything is allocated, if the GPU or the host lacks room for its share.
 absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TablePlan> plans,
-                                                          Gpu* gpu);
+                                                          const LoadOptions& options);
 
 }  // namespace embag

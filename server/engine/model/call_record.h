@@ -16,7 +16,7 @@ struct CallRecord {
   using Clock = std::chrono::steady_clock;
 
   enum class Kind : uint8_t { kLookup, kUpdate, kOther };
-  // kWait is for shards, or for older calls to end so that rows can be put in place.
+  // kWait is for shards, for the disk, or for older calls to end so that rows can be put in place.
   enum Stage : uint8_t { kQueue, kDecode, kWait, kCompute, kStages };
 
   // Reads the clock only if `next` is another stage.

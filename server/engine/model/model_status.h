@@ -23,7 +23,7 @@ struct TableStatus {
   int64_t rows = 0;  // All of a dense table's, or the keys that a keyed one holds now.
   int64_t resident_bytes = 0;
   int64_t gpu_bytes = 0;  // Those of `resident_bytes` that are on a GPU.
-  std::string device;     // Where the rows live: "cpu" or "cuda:N".
+  std::string device;     // Where the rows live: "cpu", "cuda:N" or "disk".
 };
 
 struct VersionStatus {

@@ -15,6 +15,8 @@ struct TableUsage {
   Counter missing_ids;
   Counter updated_rows;
   Counter scores;
+  Counter cache_hits;
+  Counter cache_misses;
 };
 
 using CallsByStatus = std::array<Counter, 17>;  // One for each absl::StatusCode.

@@ -38,7 +38,7 @@ absl::StatusOr<ResolvedFeature> LeaveOut(const FeaturePlan& feature, const Table
                   .offsets = offsets,
                   .weights = weights.empty() ? nullptr : weights.data(),
                   .may_have_default_rows = missing != 0};
-  return ResolvedFeature{bags, missing};
+  return ResolvedFeature{bags, rows.first(kept), missing};
 }
 
 }  // namespace
@@ -73,7 +73,8 @@ absl::StatusOr<ResolvedFeature> BagResolver::Resolve(const FeaturePlan& feature,
     return ResolvedFeature{{.rows = rows,
                             .offsets = offsets,
                             .weights = call.weights.empty() ? nullptr : call.weights.data(),
-                            .may_have_default_rows = false}};
+                            .may_have_default_rows = false},
+                           rows};
   }
   return LeaveOut(feature, table, ids, rows, offsets, weights_.Take(call.weights.size()), list);
 }

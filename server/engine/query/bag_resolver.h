@@ -16,7 +16,8 @@
 namespace embag {
 
 struct ResolvedFeature {
-  Bags bags;  // Without padding and skipped ids.
+  Bags bags;                   // Without padding and skipped ids.
+  std::span<RowAddress> rows;  // Those of `bags`.
   uint32_t missing = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "server/engine/query/engine.h"
 
+#include <new>
 #include <utility>
 
 #include "common/base/quote.h"
@@ -49,31 +50,88 @@ absl::StatusOr<Engine::Reading> Engine::Read(const ModelName& name, CallRecord& 
   return Reading{*std::move(model), std::move(snapshot), name.share.has_value()};
 }
 
-absl::StatusOr<Answer> Engine::Compute(
-    Reading reading, const Caller& caller, Responder& responder,
-    absl::FunctionRef<absl::Status(const Reading&, const CallContext&)> work) const {
-  caller.record.Begin(CallRecord::kCompute);
-  Answer answer{.version = reading.model->version(), .revision = reading.snapshot->revision.number};
-  if (reading.is_for_router) {
-    answer.newest_revision = reading.model->revision().number;
-    answer.deltas_hash = reading.snapshot->revision.deltas_hash;
-  }
-  EMBAG_RETURN_IF_ERROR(RunFor(caller, [&](const Context& kernels) {
-    return work(reading, {limits(), caller, kernels, responder, answer, reading.is_for_router});
-  }));
-  return answer;
+absl::Status Engine::RunStep(Running& call,
+                             absl::FunctionRef<absl::Status(const CallContext&)> step) const {
+  call.caller.record.Begin(CallRecord::kCompute);
+  return RunFor(call.caller, [&](const Context& kernels) {
+    return step({limits(), call.caller, kernels, call.responder, call.answer, call.fetch,
+                 call.reading.is_for_router});
+  });
 }
 
-void Engine::RunOnModel(const auto& call, const Caller& caller, Responder& responder,
-                        auto run) const {
+// The rows are let go before the reply is sent.
+void Engine::Finish(Running& call, absl::Status status) {
+  call.fetch = RowFetch();
+  call.run.reset();
+  call.reading.snapshot.reset();
+  call.reading.model.reset();
+  if (!status.ok()) return call.responder.Finish(std::move(status));
+  call.responder.Finish(std::move(call.answer));
+}
+
+void Engine::Start(Reading reading, std::unique_ptr<CallRun> run, const Caller& caller,
+                   Responder& responder) const {
+  Running call{std::move(reading), caller, responder, std::move(run)};
+  const auto& [model, snapshot, is_for_router] = call.reading;
+  call.answer.version = model->version();
+  call.answer.revision = snapshot->revision.number;
+  if (is_for_router) {
+    call.answer.newest_revision = model->revision().number;
+    call.answer.deltas_hash = snapshot->revision.deltas_hash;
+  }
+  absl::Status status = RunStep(call, [&](const CallContext& context) {
+    EMBAG_RETURN_IF_ERROR(call.run->FindRows(context));
+    if (!call.fetch.is_complete()) return caller.reserve_bytes(call.fetch.bytes());
+    call.fetch.Finish();
+    return call.run->Compute(context);
+  });
+  if (!status.ok() || call.fetch.is_complete()) return Finish(call, std::move(status));
+  WaitForDisk(std::make_shared<Running>(std::move(call)));
+}
+
+void Engine::WaitForDisk(const std::shared_ptr<Running>& call) const {
+  const Caller& caller = call->caller;
+  Disk& disk = call->fetch.disk();
+  caller.record.Begin(CallRecord::kWait);
+  // The request, an address for each of its ids, and the rows.
+  Waiter waiter{.keep_waiting = [&caller] { return caller.Check(); },
+                .bytes = 1 + 2 * caller.record.request_bytes + call->fetch.bytes()};
+  absl::Status waits;
+  if (call->fetch.must_stream()) {
+    waiter.then = [this, call](absl::Status status) {
+      status.ok() ? ComputeAndFinish(*call) : Finish(*call, std::move(status));
+    };
+    waits = disk.streaming.Run(std::move(waiter));
+  } else {
+    waiter.then = [this, call](const absl::Status& status) {
+      call->responder.Resume(
+          [this, call, status] { status.ok() ? ComputeAndFinish(*call) : Finish(*call, status); });
+    };
+    waits = call->fetch.Start(std::move(waiter), caller.deadline);
+  }
+  if (waits.ok()) return;
+  disk.shed_calls.Add(1);
+  Finish(*call, std::move(waits));
+}
+
+void Engine::ComputeAndFinish(Running& call) const {
+  absl::Status status;
+  try {
+    status = RunStep(call, [&](const CallContext& context) {
+      call.fetch.Finish();
+      return call.run->Compute(context);
+    });
+  } catch (const std::bad_alloc&) {
+    status = OutOfMemoryError();
+  }
+  Finish(call, std::move(status));
+}
+
+void Engine::RunOnModel(const auto& call, const Caller& caller, Responder& responder) const {
   absl::StatusOr<Reading> reading = Read(ModelOf(call, caller), caller.record);
   if (!reading.ok()) return responder.Finish(reading.status());
-  const auto work = [&](const Reading& read, const CallContext& context) {
-    return run(call, *read.model, *read.snapshot, context);
-  };
-  // Apart from Finish, so that the snapshot is let go before the reply is sent.
-  absl::StatusOr<Answer> answer = Compute(*std::move(reading), caller, responder, work);
-  responder.Finish(std::move(answer));
+  std::unique_ptr<CallRun> run = NewRun(call, *reading->model, *reading->snapshot);
+  Start(*std::move(reading), std::move(run), caller, responder);
 }
 
 template <class Call>
@@ -84,12 +142,9 @@ void Engine::RunOnTable(const Call& call, const Caller& caller, Responder& respo
   Model& model = *reading->model;
   const Table& table = reading->snapshot->table(**schema);
   auto finish = [&, reading = *std::move(reading)]() mutable {
-    const auto work = [&](const Reading& /*held*/, const CallContext& context) {
-      EMBAG_RETURN_IF_ERROR(caller.Check());  // That is the other way in which a wait ends.
-      return InTable(*table.schema, RunOn(table, call, context));
-    };
-    absl::StatusOr<Answer> answer = Compute(std::move(reading), caller, responder, work);
-    responder.Finish(std::move(answer));
+    const absl::Status wanted = caller.Check();  // That is the other way in which a wait ends.
+    if (!wanted.ok()) return responder.Finish(wanted);
+    Start(std::move(reading), NewRun(call, table), caller, responder);
   };
   if (!ReadsInPlace(call, table) || model.IsInPlace(table)) return finish();
   caller.record.Begin(CallRecord::kWait);
@@ -100,11 +155,11 @@ void Engine::RunOnTable(const Call& call, const Caller& caller, Responder& respo
 }
 
 void Engine::Run(const LookupCall& call, const Caller& caller, Responder& responder) const {
-  RunOnModel(call, caller, responder, RunLookup);
+  RunOnModel(call, caller, responder);
 }
 
 void Engine::Run(const ScoreCall& call, const Caller& caller, Responder& responder) const {
-  RunOnModel(call, caller, responder, RunScore);
+  RunOnModel(call, caller, responder);
 }
 
 void Engine::Run(const GatherCall& call, const Caller& caller, Responder& responder) const {

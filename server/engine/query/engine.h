@@ -4,7 +4,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "server/engine/query/call_context.h"
+#include "server/engine/query/call_run.h"
 #include "server/engine/query/plan/backend.h"
 #include "server/engine/storage/model.h"
 
@@ -39,11 +39,26 @@ class Engine final : public Backend {
   };
 
   absl::StatusOr<Reading> Read(const ModelName& name, CallRecord& record) const;
-  absl::StatusOr<Answer> Compute(
-      Reading reading, const Caller& caller, Responder& responder,
-      absl::FunctionRef<absl::Status(const Reading&, const CallContext&)> work) const;
-  // `run` is RunLookup or RunScore.
-  void RunOnModel(const auto& call, const Caller& caller, Responder& responder, auto run) const;
+  // A call that has found its model.
+  struct Running {
+    Reading reading;
+    const Caller& caller;
+    Responder& responder;
+    std::unique_ptr<CallRun> run;
+    Answer answer;
+    RowFetch fetch;
+  };
+
+  // Each of these finishes the call, now or later.
+  void Start(Reading reading, std::unique_ptr<CallRun> run, const Caller& caller,
+             Responder& responder) const;
+  void WaitForDisk(const std::shared_ptr<Running>& call) const;
+  void ComputeAndFinish(Running& call) const;
+  static void Finish(Running& call, absl::Status status);
+
+  absl::Status RunStep(Running& call,
+                       absl::FunctionRef<absl::Status(const CallContext&)> step) const;
+  void RunOnModel(const auto& call, const Caller& caller, Responder& responder) const;
   template <class Call>
   void RunOnTable(const Call& call, const Caller& caller, Responder& responder) const;
 

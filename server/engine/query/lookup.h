@@ -1,13 +1,14 @@
 #pragma once
 
-#include "absl/status/status.h"
-#include "server/engine/query/call_context.h"
+#include <memory>
+
+#include "server/engine/query/call_run.h"
 #include "server/engine/storage/snapshot.h"
 
 namespace embag {
 
 // `snapshot` is one of `model`.
-absl::Status RunLookup(const LookupCall& call, const ModelSchema& model, const Snapshot& snapshot,
-                       const CallContext& context);
+std::unique_ptr<CallRun> NewRun(const LookupCall& call, const ModelSchema& model,
+                                const Snapshot& snapshot);
 
 }  // namespace embag

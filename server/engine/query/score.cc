@@ -1,6 +1,7 @@
 #include "server/engine/query/score.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -14,6 +15,7 @@
 #include "server/engine/query/lookup.h"
 #include "server/engine/query/plan/row_ids.h"
 #include "server/engine/query/plan/score_plan.h"
+#include "server/engine/storage/disk/row_stream.h"
 #include "server/engine/storage/table_scan.h"
 
 namespace embag {
@@ -37,15 +39,47 @@ std::vector<RowAddress> FindWholeRows(const Table& table, std::vector<int64_t> n
   return rows;
 }
 
-std::vector<float> FindBiases(const Table& table, std::vector<int64_t> numbers) {
-  const std::vector<RowAddress> rows = FindWholeRows(table, std::move(numbers));
-  std::vector<float> biases(rows.size());
-  VisitRowFormat(table.schema->layout, [&]<class Format>(std::type_identity<Format>) {
-    for (size_t i = 0; i < rows.size(); ++i) {
-      if (rows[i] != &kNoRow) biases[i] = Convert<float>(Format(rows[i], 1)[0]);
+// A bias table's values. One that it lacks is 0.
+class Biases {
+ public:
+  // With `context`, its rows are still to be read from the disk.
+  Biases(const Table& table, const Context* context) : table_(table) {
+    if (context != nullptr)
+      stream_.emplace(*table.store->on_disk(), FetchMode::kLargeLookup, *context);
+  }
+
+  std::vector<float> Read(std::span<RowAddress> rows) {
+    std::vector<float> biases(rows.size());
+    const size_t step = stream_ ? stream_->window_rows() : rows.size();
+    for (size_t first = 0; first < rows.size(); first += step) {
+      const std::span some = rows.subspan(first, std::min(step, rows.size() - first));
+      if (stream_) stream_->Fetch(some);
+      VisitRowFormat(table_.schema->layout, [&]<class Format>(std::type_identity<Format>) {
+        for (size_t i = 0; i < some.size(); ++i) {
+          if (some[i] != &kNoRow) biases[first + i] = Convert<float>(Format(some[i], 1)[0]);
+        }
+      });
     }
-  });
-  return biases;
+    return biases;
+  }
+
+  absl::Status status() const { return stream_ ? stream_->status() : absl::OkStatus(); }
+
+ private:
+  const Table& table_;
+  std::optional<RowStream> stream_;
+};
+
+// Two copies of the queries, the lists of a ScoreRun, and each result twice as a match and in the
+// reply.
+int64_t BytesNeeded(const ScorePlan& plan) {
+  constexpr int64_t kPerQuery = 160;
+  const auto ids = static_cast<int64_t>(plan.candidates.all().size() + plan.exclude.all().size());
+  const int64_t matches = plan.call->top_k == 0 ? 0 : plan.most_results;
+  return SaturatingAdd(
+      SaturatingMultiply(plan.queries, 2 * plan.width() * int64_t{sizeof(float)} + kPerQuery),
+      (plan.bias == nullptr ? 3 : 4) * ids * int64_t{sizeof(int64_t)} +
+          2 * (matches * int64_t{sizeof(Match)} + plan.reply_bytes));
 }
 
 // A hashed padding id shares its row with real ids, unless it is the mask.
@@ -56,37 +90,92 @@ std::optional<int64_t> PaddingRow(const TableSettings& settings) {
   return std::nullopt;
 }
 
-// One call, from its query vectors to its results.
-class ScoreRun {
+class ScoreRun final : public CallRun {
  public:
-  ScoreRun(const ScorePlan& plan, const Snapshot& snapshot, std::vector<float> queries,
-           const CallContext& context)
-      : plan_(plan),
-        call_(*plan.call),
-        table_(snapshot.table(*plan.table)),
-        bias_(plan.bias == nullptr ? nullptr : &snapshot.table(*plan.bias)),
-        queries_(std::move(queries)),
-        context_(context) {
-    // Candidates that share a row are still different ids.
-    const RowIds& exclude = plan.exclude.all();
-    excluded_ = call_.candidates ? IdsOf(exclude) : WholeRowsOf(*plan.table, exclude);
-    for (int64_t q = 0; q < (plan.exclude.is_shared() ? 1 : plan.queries); ++q) {
-      std::ranges::sort(ExcludedFor(q));
+  ScoreRun(const ScoreCall& call, const ModelSchema& model, const Snapshot& snapshot)
+      : call_(call), model_(model), snapshot_(snapshot) {}
+
+  absl::Status FindRows(const CallContext& context) override {
+    EMBAG_ASSIGN_OR_RETURN(const TableSchema* schema, model_.FindTable(call_.table));
+    table_ = &snapshot_.table(*schema);
+    EMBAG_ASSIGN_OR_RETURN(plan_, PlanScore(call_, model_, *schema, table_->rows, context.limits));
+    if (plan_.bias != nullptr) bias_ = &snapshot_.table(*plan_.bias);
+    for (const Table* read : {table_, bias_}) {
+      if (read == nullptr) continue;
+      EMBAG_RETURN_IF_ERROR(CheckCanScore(*read->schema, read->store->device()));
+      if (!call_.candidates) context.fetch.AddScan(*read->store);
     }
+    const int64_t scan_bytes = call_.candidates ? 0 : TableScan::ScratchBytes(*table_);
+    EMBAG_RETURN_IF_ERROR(
+        context.caller.reserve_bytes(SaturatingAdd(BytesNeeded(plan_), scan_bytes)));
+    if (!call_.query.empty()) lookup_ = NewRun(plan_.lookup, model_, snapshot_);
+    EMBAG_RETURN_IF_ERROR(RunLookupStep(&CallRun::FindRows, context.responder, context));
+    return call_.candidates ? FindCandidates(context) : absl::OkStatus();
   }
 
-  absl::Status Run() {
-    EMBAG_RETURN_IF_ERROR(call_.candidates ? ScoreCandidates() : SearchTable());
-    EMBAG_RETURN_IF_ERROR(context_.caller.Check());  // Else the results may be unfinished.
-    for (int64_t q = 0; q < std::ssize(matches_); ++q) {
-      EMBAG_RETURN_IF_ERROR(AddResults(q, std::exchange(matches_[q], {})));
+  absl::Status Compute(const CallContext& context) override {
+    QueryVectors queries(plan_, context.caller.reserve_bytes);
+    EMBAG_RETURN_IF_ERROR(RunLookupStep(&CallRun::Compute, queries, context));
+    lookup_.reset();
+    queries_ = queries.Sum();
+    // Candidates that share a row are still different ids.
+    const RowIds& exclude = plan_.exclude.all();
+    excluded_ = call_.candidates ? IdsOf(exclude) : WholeRowsOf(*plan_.table, exclude);
+    for (int64_t q = 0; q < (plan_.exclude.is_shared() ? 1 : plan_.queries); ++q) {
+      std::ranges::sort(ExcludedFor(q));
     }
-    if (!context_.is_for_router) CountScores(plan_, missing_);
-    context_.answer.scores = std::move(result_);
+
+    EMBAG_RETURN_IF_ERROR(ScoreRows(context));
+    EMBAG_RETURN_IF_ERROR(context.caller.Check());  // Else the results may be unfinished.
+    KeyTextBudget text_budget(plan_, context.limits, context.caller.reserve_bytes);
+    for (int64_t q = 0; q < std::ssize(matches_); ++q) {
+      EMBAG_RETURN_IF_ERROR(AddResults(q, std::exchange(matches_[q], {}), text_budget));
+    }
+    if (!context.is_for_router) CountScores(plan_, missing_);
+    context.answer.scores = std::move(result_);
     return absl::OkStatus();
   }
 
  private:
+  // Where the rows to score come from, and where they are scored.
+  struct Source {
+    const Context& kernels;
+    RowStream* stream = nullptr;  // Set if they are still on disk.
+  };
+
+  absl::Status RunLookupStep(absl::Status (CallRun::*step)(const CallContext&),
+                             OutputAllocator& outputs, const CallContext& context) {
+    if (lookup_ == nullptr) return absl::OkStatus();
+    return Annotate(
+        "query", std::invoke(step, *lookup_,
+                             CallContext{context.limits, context.caller, context.kernels, outputs,
+                                         lookup_answer_, context.fetch}));
+  }
+
+  absl::Status ScoreRows(const CallContext& context) {
+    const auto streams = [&](const Table* table) {
+      return table != nullptr && context.fetch.must_stream() && table->store->on_disk() != nullptr;
+    };
+    std::optional<Biases> biases;
+    std::optional<RowStream> stream;
+    if (bias_ != nullptr) biases.emplace(*bias_, streams(bias_) ? &context.kernels : nullptr);
+    if (streams(table_)) {
+      const FetchMode mode = call_.candidates ? FetchMode::kLargeLookup : FetchMode::kScan;
+      stream.emplace(*table_->store->on_disk(), mode, context.kernels);
+    }
+    const Context one_thread{.is_abandoned = context.kernels.is_abandoned};
+    const Source source = stream ? Source{stream->context(), &*stream}
+                                 : Source{streams(bias_) ? one_thread : context.kernels};
+    if (call_.candidates) {
+      if (biases) biases_ = biases->Read(bias_rows_);
+      ScoreCandidates(source);
+    } else {
+      SearchTable(source, biases);
+    }
+    if (biases) EMBAG_RETURN_IF_ERROR(biases->status());
+    return stream ? stream->status() : absl::OkStatus();
+  }
+
   static std::vector<int64_t> IdsOf(const RowIds& named) {
     std::vector<int64_t> ids(named.ids.begin(), named.ids.end());
     for (const std::string_view key : named.keys) ids.push_back(KeyOfText(key));
@@ -98,44 +187,46 @@ class ScoreRun {
             excluded_.data() + plan_.exclude.end(query)};
   }
 
-  ScoreTask TaskFor(int64_t first_query, int64_t queries, int64_t places,
-                    decltype(ScoreTask::list) list) const {
-    return {plan_.table->layout,
-            queries_.data() + first_query * plan_.width(),
-            queries,
-            call_.metric,
-            places,
-            list,
-            table_.store->default_row()};
+  // Has `run` do the task of scoring the rows that `list` gives.
+  void RunTask(int64_t first_query, int64_t queries, int64_t places, decltype(ScoreTask::list) list,
+               const Source& source, absl::FunctionRef<void(const ScoreTask&)> run) const {
+    const auto list_and_fetch = [&](int64_t begin, int64_t end, RowBatch& batch) {
+      list(begin, end, batch);
+      if (source.stream != nullptr) source.stream->Fetch(batch.rows);
+    };
+    run({plan_.table->layout, queries_.data() + first_query * plan_.width(), queries, call_.metric,
+         places, list_and_fetch, table_->store->default_row(),
+         source.stream != nullptr ? source.stream->window_rows() : INT64_MAX});
   }
 
-  absl::Status SearchTable() {
-    const TableScan scan(table_);
+  void SearchTable(const Source& source, std::optional<Biases>& biases) {
+    const TableScan scan(*table_);
     const auto list = [&](int64_t begin, int64_t end, RowBatch& batch) {
       scan.List(begin, end, batch.labels, batch.rows);
-      if (bias_ == nullptr) return;
+      if (!biases) return;
       const bool are_rows = plan_.table->settings.id_mapping.has_value();
-      batch.biases =
-          FindBiases(*bias_, are_rows ? batch.labels : WholeRowsOf(*plan_.bias, {batch.labels}));
+      std::vector<RowAddress> rows =
+          FindWholeRows(*bias_, are_rows ? batch.labels : WholeRowsOf(*plan_.bias, {batch.labels}));
+      batch.biases = biases->Read(rows);
     };
     const std::optional<int64_t> padding_row = PaddingRow(plan_.table->settings);
     const auto is_excluded = [&](int64_t query, int64_t id) {
       return id == padding_row || std::ranges::binary_search(ExcludedFor(query), id);
     };
-    matches_ = TopK(TaskFor(0, plan_.queries, scan.places(), list), call_.top_k, is_excluded,
-                    context_.kernels);
-    return absl::OkStatus();
+    RunTask(0, plan_.queries, scan.places(), list, source, [&](const ScoreTask& task) {
+      matches_ = TopK(task, call_.top_k, is_excluded, source.kernels);
+    });
   }
 
   // Leaves &kNoRow for a candidate that is left out, and null where the default row stands in.
-  absl::Status FindCandidates() {
+  absl::Status FindCandidates(const CallContext& context) {
     const RowIds& named = plan_.candidates.all();
     ids_ = IdsOf(named);
     const auto numbers_in = [&](const TableSchema& table) {
       return table.settings.id_mapping ? WholeRowsOf(table, named) : ids_;
     };
-    rows_ = FindWholeRows(table_, numbers_in(*plan_.table));
-    if (bias_ != nullptr) biases_ = FindBiases(*bias_, numbers_in(*plan_.bias));
+    rows_ = FindWholeRows(*table_, numbers_in(*plan_.table));
+    if (bias_ != nullptr) bias_rows_ = FindWholeRows(*bias_, numbers_in(*plan_.bias));
     const std::optional<int64_t> padding_id = plan_.table->settings.padding_id;
     for (int64_t i = 0; i < std::ssize(rows_); ++i) {
       if (ids_[i] == padding_id) {
@@ -144,39 +235,36 @@ class ScoreRun {
         ++missing_;
         if (plan_.on_missing == OnMissing::kDefaultRow) rows_[i] = nullptr;
         // A shard cannot tell which missing candidate of the call is the first.
-        if (context_.is_for_router) {
-          context_.answer.missing_positions.push_back(i);
+        if (context.is_for_router) {
+          context.answer.missing_positions.push_back(i);
         } else if (plan_.on_missing == OnMissing::kError) {
           return RefuseMissingCandidate(plan_, i);
         }
       }
     }
+    context.fetch.Add(*table_->store, rows_);
+    if (bias_ != nullptr) context.fetch.Add(*bias_->store, bias_rows_);
     return absl::OkStatus();
   }
 
-  absl::Status ScoreCandidates() {
-    EMBAG_RETURN_IF_ERROR(FindCandidates());
+  void ScoreCandidates(const Source& source) {
     if (call_.top_k == 0) {
       result_.scores.assign(plan_.most_results, -std::numeric_limits<float>::infinity());
       for (int64_t q = 0; q < plan_.queries; ++q) result_.lengths.push_back(plan_.RowsFor(q));
     } else {
       matches_.resize(plan_.queries);
     }
-    if (plan_.candidates.is_shared()) {
-      ScoreQueries(0, plan_.queries);
-      return absl::OkStatus();
-    }
+    if (plan_.candidates.is_shared()) return ScoreQueries(0, plan_.queries, source);
     constexpr int64_t kBytesOfSetUp = 16 << 10;  // Reading these takes as long as starting a query.
     const int64_t bytes =
         std::ssize(rows_) * plan_.table->layout.row_bytes() + plan_.queries * kBytesOfSetUp;
-    ForEachRange(context_.kernels, plan_.queries, bytes, [&](int64_t begin, int64_t end) {
-      for (int64_t q = begin; q < end; ++q) ScoreQueries(q, 1);
+    ForEachRange(source.kernels, plan_.queries, bytes, [&](int64_t begin, int64_t end) {
+      for (int64_t q = begin; q < end; ++q) ScoreQueries(q, 1, source);
     });
-    return absl::OkStatus();
   }
 
   // These queries have the same candidates, whose labels are their positions in that list.
-  void ScoreQueries(int64_t first_query, int64_t queries) {
+  void ScoreQueries(int64_t first_query, int64_t queries, const Source& source) {
     const int64_t first = plan_.candidates.begin(first_query);
     const auto list = [&](int64_t begin, int64_t end, RowBatch& batch) {
       batch.may_have_default_rows = missing_ != 0 && plan_.on_missing == OnMissing::kDefaultRow;
@@ -188,18 +276,21 @@ class ScoreRun {
         if (bias_ != nullptr) batch.biases.push_back(biases_[i]);
       }
     };
-    const ScoreTask task = TaskFor(first_query, queries, plan_.RowsFor(first_query), list);
-    if (call_.top_k == 0) {
-      return Score(task, result_.scores.data() + first, task.places, context_.kernels);
-    }
     const auto is_excluded = [&](int64_t query, int64_t position) {
       return std::ranges::binary_search(ExcludedFor(first_query + query), ids_[first + position]);
     };
-    std::ranges::move(TopK(task, call_.top_k, is_excluded, context_.kernels),
-                      matches_.begin() + first_query);
+    RunTask(first_query, queries, plan_.RowsFor(first_query), list, source,
+            [&](const ScoreTask& task) {
+              if (call_.top_k == 0) {
+                return Score(task, result_.scores.data() + first, task.places, source.kernels);
+              }
+              std::ranges::move(TopK(task, call_.top_k, is_excluded, source.kernels),
+                                matches_.begin() + first_query);
+            });
   }
 
-  absl::Status AddResults(int64_t query, const std::vector<Match>& matches) {
+  absl::Status AddResults(int64_t query, const std::vector<Match>& matches,
+                          KeyTextBudget& text_budget) {
     result_.lengths.push_back(matches.size());
     for (const Match& match : matches) {
       const int64_t candidate =
@@ -207,67 +298,42 @@ class ScoreRun {
       result_.scores.push_back(match.score);
       result_.ids.push_back(call_.candidates ? ids_[candidate] : match.label);
       if (call_.candidates) result_.positions.push_back(match.label);
-      if (table_.key_texts == nullptr) continue;
+      if (table_->key_texts == nullptr) continue;
       const std::span<const std::string_view> sent = plan_.candidates.all().keys;
-      result_.keys.push_back(sent.empty() ? table_.TextOf(result_.ids.back()).value_or("")
+      result_.keys.push_back(sent.empty() ? table_->TextOf(result_.ids.back()).value_or("")
                                           : std::string(sent[candidate]));
-      EMBAG_RETURN_IF_ERROR(text_budget_.Add(result_.keys.back()));
+      EMBAG_RETURN_IF_ERROR(text_budget.Add(result_.keys.back()));
     }
     return absl::OkStatus();
   }
 
-  const ScorePlan& plan_;
   const ScoreCall& call_;
-  const Table& table_;
-  const Table* const bias_;
-  const std::vector<float> queries_;
-  const CallContext& context_;
+  const ModelSchema& model_;
+  const Snapshot& snapshot_;
+  ScorePlan plan_;
+  const Table* table_ = nullptr;
+  const Table* bias_ = nullptr;
+  std::unique_ptr<CallRun> lookup_;  // Of the query's features, if it has any.
+  Answer lookup_answer_;
+  std::vector<float> queries_;
   std::vector<int64_t> excluded_;  // Each query's part is sorted.
 
   // For each candidate.
   std::vector<int64_t> ids_;
   std::vector<RowAddress> rows_;
+  std::vector<RowAddress> bias_rows_;
   std::vector<float> biases_;
   int64_t missing_ = 0;
 
   Matches matches_;
   api::ScoreResult result_;
-  KeyTextBudget text_budget_{plan_, context_.limits, context_.caller.reserve_bytes};
 };
-
-// Two copies of the queries, the lists above, and each result twice as a match and in the reply.
-int64_t BytesNeeded(const ScorePlan& plan) {
-  constexpr int64_t kPerQuery = 160;
-  const auto ids = static_cast<int64_t>(plan.candidates.all().size() + plan.exclude.all().size());
-  const int64_t matches = plan.call->top_k == 0 ? 0 : plan.most_results;
-  return SaturatingAdd(
-      SaturatingMultiply(plan.queries, 2 * plan.width() * int64_t{sizeof(float)} + kPerQuery),
-      3 * ids * int64_t{sizeof(int64_t)} +
-          2 * (matches * int64_t{sizeof(Match)} + plan.reply_bytes));
-}
 
 }  // namespace
 
-absl::Status RunScore(const ScoreCall& call, const ModelSchema& model, const Snapshot& snapshot,
-                      const CallContext& context) {
-  EMBAG_ASSIGN_OR_RETURN(const TableSchema* table, model.FindTable(call.table));
-  EMBAG_ASSIGN_OR_RETURN(
-      const ScorePlan plan,
-      PlanScore(call, model, *table, snapshot.table(*table).rows, context.limits));
-  for (const TableSchema* read : {plan.table, plan.bias}) {
-    if (read == nullptr) continue;
-    EMBAG_RETURN_IF_ERROR(CheckCanScore(*read, snapshot.table(*read).store->device()));
-  }
-  EMBAG_RETURN_IF_ERROR(context.caller.reserve_bytes(BytesNeeded(plan)));
-  QueryVectors queries(plan, context.caller.reserve_bytes);
-  if (!call.query.empty()) {
-    Answer unused;
-    const absl::Status pooled =
-        RunLookup(plan.lookup, model, snapshot,
-                  {context.limits, context.caller, context.kernels, queries, unused});
-    if (!pooled.ok()) return Annotate("query", pooled);
-  }
-  return ScoreRun(plan, snapshot, queries.Sum(), context).Run();
+std::unique_ptr<CallRun> NewRun(const ScoreCall& call, const ModelSchema& model,
+                                const Snapshot& snapshot) {
+  return std::make_unique<ScoreRun>(call, model, snapshot);
 }
 
 }  // namespace embag

@@ -1,13 +1,14 @@
 #pragma once
 
-#include "absl/status/status.h"
-#include "server/engine/query/call_context.h"
+#include <memory>
+
+#include "server/engine/query/call_run.h"
 #include "server/engine/storage/snapshot.h"
 
 namespace embag {
 
-// `snapshot` is one of `model`. The results go to the context's answer.
-absl::Status RunScore(const ScoreCall& call, const ModelSchema& model, const Snapshot& snapshot,
-                      const CallContext& context);
+// `snapshot` is one of `model`.
+std::unique_ptr<CallRun> NewRun(const ScoreCall& call, const ModelSchema& model,
+                                const Snapshot& snapshot);
 
 }  // namespace embag

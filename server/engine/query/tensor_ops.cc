@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "embag/kernels/gather.h"
+#include "embag/kernels/gather_nd.h"
 #include "embag/kernels/row_reduce.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/query/plan/row_ids.h"
@@ -49,21 +51,6 @@ std::vector<ReduceOutput> Pair(const ReduceRowsCall& call,
   outputs.reserve(tensors.size());
   for (size_t i = 0; i < tensors.size(); ++i) outputs.push_back({call.reductions[i], tensors[i]});
   return outputs;
-}
-
-absl::Status ReducePickedRows(const Table& table, const ReduceRowsCall& call,
-                              std::span<MutableTensorView> outputs, const CallContext& context) {
-  const RowIds& named = RowsOf(*call.rows);
-  std::vector<int64_t> hashes(RoomFor(*table.schema, named));
-  std::vector<RowAddress> rows(named.size());
-  if (!table.FindRows(AsNumbers(*table.schema, named, hashes), rows)) {
-    const size_t first = std::ranges::find(rows, &kNoRow) - rows.begin();
-    context.answer.missing_positions = {static_cast<uint32_t>(first)};
-    if (context.is_for_router) return absl::OkStatus();
-    return absl::OutOfRangeError(DescribeMissing(*table.schema, table.ListedRows(), named, first));
-  }
-  EMBAG_RETURN_IF_ERROR(context.responder.Allocate(outputs));
-  return table.store->Reduce(rows, AxisOf(call), Pair(call, outputs), context.kernels);
 }
 
 // Lists the rows a block at a time, so that it needs under a byte of memory for each.
@@ -111,6 +98,157 @@ absl::Status ReduceInKeyOrder(const Table& table, const ReduceRowsCall& call,
   return absl::OkStatus();
 }
 
+// Whether the first index of each tuple picks a row. If not, the gather reads a part of every row.
+bool PicksRows(const GatherCall& call, const Table& table) { return !ReadsInPlace(call, table); }
+bool PicksRows(const GatherNDCall& call, const Table& /*table*/) { return call.batch_dims == 0; }
+
+// Returns how many indices a tuple has.
+absl::StatusOr<int64_t> CheckIndexValues(const GatherCall& call, const Shape& data,
+                                         const TensorView& indices) {
+  EMBAG_ASSIGN_OR_RETURN(const auto geometry, MakeGatherGeometry(data, indices.shape, call.axis));
+  EMBAG_RETURN_IF_ERROR(CheckGatherIndices(geometry, indices));
+  return 1;
+}
+
+absl::StatusOr<int64_t> CheckIndexValues(const GatherNDCall& call, const Shape& data,
+                                         const TensorView& indices) {
+  EMBAG_ASSIGN_OR_RETURN(const auto geometry,
+                         MakeGatherNDGeometry(data, indices.shape, call.batch_dims));
+  EMBAG_RETURN_IF_ERROR(CheckGatherNDIndices(geometry, data, indices));
+  return geometry.depth;
+}
+
+absl::Status GatherInStore(const GatherCall& call, const Table& table, const GatherPlan& plan,
+                           const Context& context) {
+  if (table.overlay.empty() || ReadsInPlace(call, table)) {
+    return table.store->Gather(plan.indices, call.axis, plan.output, context);
+  }
+  return GatherThroughOverlay(table, call.indices, plan, context);
+}
+
+absl::Status GatherInStore(const GatherNDCall& call, const Table& table, const GatherPlan& plan,
+                           const Context& context) {
+  return table.store->GatherND(plan.indices, call.batch_dims, plan.output, context);
+}
+
+// Its errors name the table.
+template <class Call>
+class TableRun : public CallRun {
+ public:
+  TableRun(const Call& call, const Table& table) : call_(call), table_(table) {}
+
+  absl::Status FindRows(const CallContext& context) final {
+    return InTable(*table_.schema, Find(context));
+  }
+  absl::Status Compute(const CallContext& context) final {
+    return InTable(*table_.schema, Run(context));
+  }
+
+ protected:
+  virtual absl::Status Find(const CallContext& /*context*/) { return absl::OkStatus(); }
+  virtual absl::Status Run(const CallContext& context) = 0;
+
+  const Call& call_;
+  const Table& table_;
+};
+
+template <class Call>
+class GatherRun final : public TableRun<Call> {
+ public:
+  using TableRun<Call>::TableRun;
+
+ private:
+  using TableRun<Call>::call_;
+  using TableRun<Call>::table_;
+
+  absl::Status Find(const CallContext& context) override {
+    EMBAG_ASSIGN_OR_RETURN(plan_, PlanGather(call_, *table_.schema, table_.rows, context.limits));
+    const DiskStore* const store = table_.store->on_disk();
+    if (store == nullptr) return absl::OkStatus();
+    // From a disk, rows are read whole.
+    EMBAG_ASSIGN_OR_RETURN(depth_, CheckIndexValues(call_, store->tensor().shape, plan_.indices));
+    const int64_t rows =
+        PicksRows(call_, table_) ? std::ssize(call_.indices) / depth_ : table_.rows;
+    EMBAG_RETURN_IF_ERROR(context.limits.CheckReadBytes(rows * store->row_bytes()));
+    if (!PicksRows(call_, table_)) {
+      context.fetch.AddScan(*store);
+      return absl::OkStatus();
+    }
+    std::vector<int64_t> numbers(rows);
+    for (int64_t i = 0; i < rows; ++i)
+      numbers[i] = WrapIndex(call_.indices[i * depth_], table_.rows);
+    rows_.resize(rows);
+    table_.FindRows(numbers, rows_);
+    context.fetch.Add(*store, rows_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const CallContext& context) override {
+    EMBAG_RETURN_IF_ERROR(context.responder.Allocate({&plan_.output, 1}));
+    const DiskStore* const store = table_.store->on_disk();
+    if (store != nullptr && PicksRows(call_, table_)) {
+      return store->GatherRows(rows_, call_.indices, depth_, plan_.output, context.kernels);
+    }
+    return GatherInStore(call_, table_, plan_, context.kernels);
+  }
+
+  GatherPlan plan_;
+  // Only for a table on disk.
+  int64_t depth_ = 1;
+  std::vector<RowAddress> rows_;
+};
+
+class SampleKeysRun final : public TableRun<SampleKeysCall> {
+ public:
+  using TableRun::TableRun;
+
+ private:
+  absl::Status Run(const CallContext& context) override {
+    EMBAG_ASSIGN_OR_RETURN(const int64_t most,
+                           MostKeysToSample(call_, *table_.schema, context.limits));
+    MutableTensorView keys{nullptr, DataType::kInt64, {std::min(most, table_.rows)}};
+    EMBAG_RETURN_IF_ERROR(context.responder.Allocate({&keys, 1}));
+    table_.SampleKeys(std::span(static_cast<int64_t*>(keys.data), keys.shape[0]));
+    return absl::OkStatus();
+  }
+};
+
+class ReduceRun final : public TableRun<ReduceRowsCall> {
+ public:
+  using TableRun::TableRun;
+
+ private:
+  absl::Status Find(const CallContext& context) override {
+    const TableSchema& schema = *table_.schema;
+    EMBAG_ASSIGN_OR_RETURN(outputs_, PlanReductions(call_, schema, table_.rows, context.limits));
+    if (!call_.rows) {
+      context.fetch.AddScan(*table_.store);
+      return absl::OkStatus();
+    }
+    const RowIds& named = RowsOf(*call_.rows);
+    std::vector<int64_t> hashes(RoomFor(schema, named));
+    std::vector<RowAddress>& rows = picked_.emplace(named.size());
+    if (table_.FindRows(AsNumbers(schema, named, hashes), rows)) {
+      context.fetch.Add(*table_.store, rows);
+      return absl::OkStatus();
+    }
+    const size_t first = std::ranges::find(rows, &kNoRow) - rows.begin();
+    context.answer.missing_positions = {static_cast<uint32_t>(first)};
+    if (context.is_for_router) return absl::OkStatus();
+    return absl::OutOfRangeError(DescribeMissing(schema, table_.ListedRows(), named, first));
+  }
+
+  absl::Status Run(const CallContext& context) override {
+    if (!context.answer.missing_positions.empty()) return absl::OkStatus();
+    if (!picked_ && table_.in_key_order) return ReduceInKeyOrder(table_, call_, outputs_, context);
+    EMBAG_RETURN_IF_ERROR(context.responder.Allocate(outputs_));
+    return table_.store->Reduce(picked_, AxisOf(call_), Pair(call_, outputs_), context.kernels);
+  }
+
+  std::vector<MutableTensorView> outputs_;
+  std::optional<std::vector<RowAddress>> picked_;
+};
+
 }  // namespace
 
 bool ReadsInPlace(const GatherCall& call, const Table& table) {
@@ -121,38 +259,20 @@ bool ReadsInPlace(const ReduceRowsCall& call, const Table& table) {
   return !call.rows && !table.in_key_order;
 }
 
-absl::Status RunOn(const Table& table, const GatherCall& call, const CallContext& context) {
-  EMBAG_ASSIGN_OR_RETURN(GatherPlan plan,
-                         PlanGather(call, *table.schema, table.rows, context.limits));
-  EMBAG_RETURN_IF_ERROR(context.responder.Allocate({&plan.output, 1}));
-  if (table.overlay.empty() || ReadsInPlace(call, table)) {
-    return table.store->Gather(plan.indices, call.axis, plan.output, context.kernels);
-  }
-  return GatherThroughOverlay(table, call.indices, plan, context.kernels);
+std::unique_ptr<CallRun> NewRun(const GatherCall& call, const Table& table) {
+  return std::make_unique<GatherRun<GatherCall>>(call, table);
 }
 
-absl::Status RunOn(const Table& table, const GatherNDCall& call, const CallContext& context) {
-  EMBAG_ASSIGN_OR_RETURN(GatherPlan plan,
-                         PlanGather(call, *table.schema, table.rows, context.limits));
-  EMBAG_RETURN_IF_ERROR(context.responder.Allocate({&plan.output, 1}));
-  return table.store->GatherND(plan.indices, call.batch_dims, plan.output, context.kernels);
+std::unique_ptr<CallRun> NewRun(const GatherNDCall& call, const Table& table) {
+  return std::make_unique<GatherRun<GatherNDCall>>(call, table);
 }
 
-absl::Status RunOn(const Table& table, const SampleKeysCall& call, const CallContext& context) {
-  EMBAG_ASSIGN_OR_RETURN(const int64_t most, MostKeysToSample(call, *table.schema, context.limits));
-  MutableTensorView keys{nullptr, DataType::kInt64, {std::min(most, table.rows)}};
-  EMBAG_RETURN_IF_ERROR(context.responder.Allocate({&keys, 1}));
-  table.SampleKeys(std::span(static_cast<int64_t*>(keys.data), keys.shape[0]));
-  return absl::OkStatus();
+std::unique_ptr<CallRun> NewRun(const SampleKeysCall& call, const Table& table) {
+  return std::make_unique<SampleKeysRun>(call, table);
 }
 
-absl::Status RunOn(const Table& table, const ReduceRowsCall& call, const CallContext& context) {
-  EMBAG_ASSIGN_OR_RETURN(auto outputs,
-                         PlanReductions(call, *table.schema, table.rows, context.limits));
-  if (call.rows) return ReducePickedRows(table, call, outputs, context);
-  if (table.in_key_order) return ReduceInKeyOrder(table, call, outputs, context);
-  EMBAG_RETURN_IF_ERROR(context.responder.Allocate(outputs));
-  return table.store->Reduce(std::nullopt, AxisOf(call), Pair(call, outputs), context.kernels);
+std::unique_ptr<CallRun> NewRun(const ReduceRowsCall& call, const Table& table) {
+  return std::make_unique<ReduceRun>(call, table);
 }
 
 }  // namespace embag

@@ -1,8 +1,9 @@
 // Runs the calls that work on one table as a tensor.
 #pragma once
 
-#include "absl/status/status.h"
-#include "server/engine/query/call_context.h"
+#include <memory>
+
+#include "server/engine/query/call_run.h"
 #include "server/engine/storage/table.h"
 
 namespace embag {
@@ -14,9 +15,9 @@ bool ReadsInPlace(const ReduceRowsCall& call, const Table& table);
 inline bool ReadsInPlace(const GatherNDCall& /*call*/, const Table& /*table*/) { return true; }
 inline bool ReadsInPlace(const SampleKeysCall& /*call*/, const Table& /*table*/) { return false; }
 
-absl::Status RunOn(const Table& table, const GatherCall& call, const CallContext& context);
-absl::Status RunOn(const Table& table, const GatherNDCall& call, const CallContext& context);
-absl::Status RunOn(const Table& table, const SampleKeysCall& call, const CallContext& context);
-absl::Status RunOn(const Table& table, const ReduceRowsCall& call, const CallContext& context);
+std::unique_ptr<CallRun> NewRun(const GatherCall& call, const Table& table);
+std::unique_ptr<CallRun> NewRun(const GatherNDCall& call, const Table& table);
+std::unique_ptr<CallRun> NewRun(const SampleKeysCall& call, const Table& table);
+std::unique_ptr<CallRun> NewRun(const ReduceRowsCall& call, const Table& table);
 
 }  // namespace embag

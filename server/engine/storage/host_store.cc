@@ -11,7 +11,8 @@ namespace {
 
 class HostStore final : public RowStore {
  public:
-  explicit HostStore(LoadedRows loaded) : RowStore(std::move(loaded), {.page_bytes = 4096}) {}
+  explicit HostStore(LoadedRows loaded)
+      : RowStore(std::move(loaded), {.page_bytes = kHostPageBytes}) {}
 
   std::string device() const override { return "cpu"; }
 
@@ -49,7 +50,7 @@ class HostStore final : public RowStore {
   }
 
  private:
-  absl::StatusOr<TableMemory> Allocate(int64_t bytes) override { return AllocateBlock(bytes); }
+  absl::StatusOr<TableMemory> Allocate(int64_t bytes) override { return memory().Allocate(bytes); }
 };
 
 }  // namespace

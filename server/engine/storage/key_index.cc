@@ -12,13 +12,17 @@ KeyIndex::KeyIndex(int64_t keys, TableMemory memory)
   std::uninitialized_value_construct(buckets_.begin(), buckets_.end());
 }
 
-absl::StatusOr<std::shared_ptr<KeyIndex>> KeyIndex::Create(int64_t keys) {
+absl::StatusOr<std::shared_ptr<KeyIndex>> KeyIndex::Create(int64_t keys, HostMemory& memory,
+                                                           const KeyIndex* keys_of) {
   if (keys > kMaxKeys) {
     return absl::ResourceExhaustedError(
         absl::StrCat("it would have ", keys, " keys, but a table holds at most ", kMaxKeys));
   }
-  EMBAG_ASSIGN_OR_RETURN(TableMemory memory, AllocateBlock(BytesFor(keys)));
-  return std::make_shared<KeyIndex>(keys, std::move(memory));
+  EMBAG_ASSIGN_OR_RETURN(TableMemory block, memory.Allocate(BytesFor(keys)));
+  const auto index = std::make_shared<KeyIndex>(keys, std::move(block));
+  const auto insert = [&](int64_t key, int64_t row) { index->Insert(key, row); };
+  if (keys_of != nullptr) keys_of->ForEachIn(0, keys_of->slots(), insert);
+  return index;
 }
 
 absl::Status KeyIndex::Append(std::span<const int64_t> keys) {

@@ -8,6 +8,7 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/status/statusor.h"
+#include "server/engine/storage/host_memory.h"
 #include "server/engine/storage/row_index.h"
 #include "server/engine/storage/table_memory.h"
 
@@ -31,8 +32,11 @@ class KeyIndex final : public RowIndex {
 
   // An empty index with room for `keys`, in BytesFor(keys) of 64-byte aligned `memory`.
   KeyIndex(int64_t keys, TableMemory memory);
-  // The same in memory of its own. RESOURCE_EXHAUSTED if there is none, or past kMaxKeys.
-  static absl::StatusOr<std::shared_ptr<KeyIndex>> Create(int64_t keys);
+  // The same in memory of its own, and with the keys of another, if given. RESOURCE_EXHAUSTED if
+  // there is no memory, or past kMaxKeys.
+  static absl::StatusOr<std::shared_ptr<KeyIndex>> Create(
+      int64_t keys, HostMemory& memory = HostMemory::Unlimited(),
+      const KeyIndex* keys_of = nullptr);
 
   // Gives `keys` the next rows, counting from 0. INVALID_ARGUMENT names a repeated key and its
   // rows.

@@ -39,7 +39,10 @@ int64_t OverlayBytes(std::span<const TableChange> changes) {
 
 Model::Model(ModelOrigin origin, std::vector<TableSchema> schemas, std::vector<Table> tables)
     : ModelSchema(std::move(origin), std::move(schemas)) {
-  for (const TableSchema& schema : this->tables()) tables[schema.index].schema = &schema;
+  for (const TableSchema& schema : this->tables()) {
+    tables[schema.index].schema = &schema;
+    tables[schema.index].store->SetSchema(schema);
+  }
   const auto first = std::make_shared<Snapshot>();
   first->revision.time = this->origin().written.value_or(WallTime());
   first->Put(std::move(tables));
@@ -79,11 +82,12 @@ VersionStatus Model::Status() const {
 }
 
 absl::StatusOr<Model::Step> Model::Prepare(
-    const std::shared_ptr<const std::vector<TableChange>>& changes, const Revision& revision) {
+    const std::shared_ptr<const std::vector<TableChange>>& changes,
+    const std::optional<Revision>& revision) {
   std::map<const TableSchema*, std::vector<const TableChange*>> by_table;
   for (const TableChange& change : *changes) by_table[change.table].push_back(&change);
   const auto next = std::make_shared<Snapshot>(*Read());
-  next->revision = revision;
+  if (revision) next->revision = *revision;
   ++next->step;
   Step step{.snapshot = {{next}}};
   std::vector<Table> tables;
@@ -92,6 +96,9 @@ absl::StatusOr<Model::Step> Model::Prepare(
     for (const TableChange* change : own) {
       pending.bytes += OverlayBytes(*change);
       table.in_key_order |= change->erase && table.schema->keyed;
+    }
+    if (revision) {  // An erasure of keys needs no memory for good, and is not refused for this.
+      EMBAG_ASSIGN_OR_RETURN(pending.lease, table.store->memory().Take(pending.bytes));
     }
     EMBAG_ASSIGN_OR_RETURN(pending.layer,
                            OverlayLayer::Create(own, next->step, *table.store, changes));
@@ -108,6 +115,21 @@ absl::StatusOr<Model::Step> Model::Prepare(
   }
   next->Put(std::move(tables));
   return step;
+}
+
+void Model::ReplaceStore(const TableSchema& schema,
+                         absl::FunctionRef<std::shared_ptr<RowStore>()> replace) {
+  const std::lock_guard lock(writing_);
+  const auto next = std::make_shared<Snapshot>(*Read());
+  Table table = next->table(schema);
+  const std::shared_ptr<RowStore> replaced = std::exchange(table.store, replace());
+  next->Put({std::move(table)});
+  Publish({{next}});
+  for (PendingLayer& pending : pending_) {
+    if (pending.table == &schema) pending.replaced_store = replaced;
+  }
+  CopyBack();
+  if (const std::lock_guard short_lock(mutex_); HasWork()) WakeWorker();
 }
 
 bool Model::HasRoomFor(std::span<const TableChange> changes) const {
@@ -182,7 +204,7 @@ absl::Status Model::TakeStep(std::vector<TableChange> changes,
   while (true) {
     if (pending_.empty() || (pending_bytes_ <= kMaxOverlayBytes - bytes)) {
       for (TableChange& change : *shared) LeaveOutErased(change);
-      step = Prepare(shared, revision ? *revision : this->revision());
+      step = Prepare(shared, revision);
       if (!absl::IsResourceExhausted(step.status()) || pending_.empty()) break;
       bytes = kMaxOverlayBytes;  // There may be room once the overlay is empty.
     }
@@ -248,10 +270,16 @@ void Model::CopyBack() try {
   std::shared_ptr<const Snapshot> newest = Read();
   std::map<const TableSchema*, uint64_t> copied;
   for (; !pending_.empty() && pending_.front().layer->step() <= oldest; pending_.pop_front()) {
-    const auto& [table, layer, bytes] = pending_.front();
-    if (!newest->table(*table).CopyIntoPlace(*layer).ok()) break;
-    copied[table] = layer->step();
-    pending_bytes_ -= bytes;
+    const PendingLayer& pending = pending_.front();
+    const Table& table = newest->table(*pending.table);
+    if (!table.CopyIntoPlace(*pending.layer).ok()) break;
+    if (pending.replaced_store != nullptr) {
+      Table before = table;
+      before.store = pending.replaced_store;
+      if (!before.CopyIntoPlace(*pending.layer).ok()) break;
+    }
+    copied[pending.table] = pending.layer->step();
+    pending_bytes_ -= pending.bytes;
   }
   step_in_place_ = pending_.empty() ? newest->step : pending_.front().layer->step() - 1;
   if (copied.empty()) return;

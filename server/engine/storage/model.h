@@ -70,6 +70,11 @@ class Model : public ModelSchema {
   // Whether Erase was given a row that `erasures` lack. Like Erase, for one thread at a time.
   bool HasErasedBeyond(std::span<const TableChange> erasures) const;
 
+  // Gives a table the store that `replace` makes of its present one, with the same rows. Calls that
+  // have begun keep the old one.
+  void ReplaceStore(const TableSchema& schema,
+                    absl::FunctionRef<std::shared_ptr<RowStore>()> replace);
+
   // Whether Apply would find room in the overlay now.
   bool HasRoomFor(std::span<const TableChange> changes) const;
 
@@ -92,6 +97,8 @@ class Model : public ModelSchema {
     const TableSchema* table = nullptr;
     OverlayLayer::Pointer layer;
     int64_t bytes = 0;
+    HostMemory::Lease lease;
+    std::shared_ptr<RowStore> replaced_store;  // A call may be waiting to read the layer there.
   };
   // An update that is ready to publish. Lists, so that taking it over allocates nothing.
   struct Step {
@@ -111,7 +118,7 @@ class Model : public ModelSchema {
   // These need `writing_`.
   void LeaveOutErased(TableChange& change) const;
   absl::StatusOr<Step> Prepare(const std::shared_ptr<const std::vector<TableChange>>& changes,
-                               const Revision& revision);
+                               const std::optional<Revision>& revision);
   void Publish(std::list<LiveSnapshot> one);
   void CopyBack();
 

@@ -68,6 +68,7 @@ void OverlayLayer::Add(std::span<const int64_t> ids, absl::FunctionRef<Row(size_
     const Row row = row_of(i);
     if (rows_.empty() || rows_.back().address != row.address) rows_.push_back(row);
     ids_->Insert(ids[i], std::ssize(rows_) - 1);
+    rows_set_ += row.is_erased() ? 0 : 1;
   }
 }
 
@@ -93,6 +94,12 @@ void OverlayLayer::ForEachBlock(BlockVisitor visit) const {
     return true;
   });
   if (!ids.empty()) visit(ids, rows);
+}
+
+int64_t Overlay::rows_set() const {
+  int64_t rows = 0;
+  for (const OverlayLayer::Pointer& layer : layers_) rows += layer->rows_set();
+  return rows;
 }
 
 const OverlayLayer::Row* Overlay::Find(int64_t id) const {

@@ -55,6 +55,8 @@ class OverlayLayer {
   uint64_t step() const { return step_; }  // The last that it holds.
   // The entries of all its parts, also those for the same id: what it costs to merge it again.
   int64_t size() const { return size_; }
+  // How many of its ids it sets, and does not erase.
+  int64_t rows_set() const { return rows_set_; }
   // What Merge made it of, or nothing.
   std::span<const Pointer> parts() const { return parts_; }
 
@@ -70,6 +72,7 @@ class OverlayLayer {
 
   uint64_t step_ = 0;
   int64_t size_ = 0;
+  int64_t rows_set_ = 0;
   std::shared_ptr<KeyIndex> ids_;  // Gives positions in `rows_`.
   std::vector<Row> rows_;
   std::vector<Pointer> parts_;
@@ -85,6 +88,8 @@ class Overlay {
   // Oldest first.
   std::span<const OverlayLayer::Pointer> layers() const { return layers_; }
 
+  // An id counts once for each layer that sets it.
+  int64_t rows_set() const;
   // The newest entry for `id`, or null.
   const OverlayLayer::Row* Find(int64_t id) const;
 

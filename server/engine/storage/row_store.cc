@@ -27,7 +27,7 @@ RowStore::ChunkPlace RowStore::PlaceOf(int64_t spare_row) const {
 bool RowStore::Locate(std::span<const int64_t> rows, std::span<RowAddress> addresses) const {
   if (ResolveRows(rows_, rows, addresses)) return true;
   const int64_t row_bytes = rows_.layout.row_bytes();
-  const int64_t all_rows = rows_.rows + spare_rows_;
+  const int64_t all_rows = capacity();
   bool found_all = true;
   for (size_t i = 0; i < rows.size(); ++i) {
     if (rows[i] < 0 || rows[i] >= all_rows) {
@@ -60,6 +60,13 @@ absl::Status RowStore::Reserve(int64_t rows) {
   }
   spare_rows_ += added_rows;
   return absl::OkStatus();
+}
+
+void RowStore::ShareSpareRowsOf(const RowStore& other) {
+  if (other.chunks_ != nullptr) chunks_ = std::make_unique<Chunks>(*other.chunks_);
+  spare_rows_ = other.spare_rows_.load();
+  spare_rows_taken_ = other.spare_rows_taken_;
+  released_ = other.released_;
 }
 
 int64_t RowStore::TakeRow() {

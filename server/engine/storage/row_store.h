@@ -14,9 +14,12 @@
 #include "embag/kernels/context.h"
 #include "embag/kernels/pool.h"
 #include "embag/kernels/row_reduce.h"
-#include "server/engine/storage/table_memory.h"
+#include "server/engine/storage/host_memory.h"
 
 namespace embag {
+
+class DiskStore;
+struct TableSchema;
 
 // Its address stands for a missing row. No row has it, not even in a table of no bytes.
 inline constexpr std::byte kNoRow{};
@@ -27,7 +30,8 @@ struct LoadedRows {
   TableMemory memory;
   // `width` values of the pooling accumulator's type, or null if the file has no default row.
   TableMemory default_row;
-  int64_t bytes = 0;  // Of both.
+  int64_t bytes = 0;                                   // Of both.
+  HostMemory* host_memory = &HostMemory::Unlimited();  // For all that the table gains later.
 };
 
 // Where one table's rows live. It turns row numbers into addresses that its own kernels can read,
@@ -46,11 +50,20 @@ class RowStore {
   // The loaded rows. Those of inserted keys lie elsewhere, and are numbered on from these.
   const TensorView& tensor() const { return loaded_.tensor; }
   const void* default_row() const { return loaded_.default_row.get(); }
-  int64_t bytes() const { return loaded_.bytes + spare_rows_ * rows_.layout.row_bytes(); }
-  // Whether the host can read the addresses that this store gives.
+  // Of memory.
+  virtual int64_t bytes() const { return loaded_.bytes + spare_rows_ * rows_.layout.row_bytes(); }
+  HostMemory& memory() const { return *loaded_.host_memory; }
+  // Whether the host's kernels read its rows.
   bool on_host() const { return on_host_; }
-  // "cpu" or "cuda:N".
+  // Not null if they must first be fetched.
+  virtual const DiskStore* on_disk() const { return nullptr; }
+  // "cpu", "cuda:N" or "disk".
   virtual std::string device() const = 0;
+  // Called once, before it is served.
+  virtual void SetSchema(const TableSchema& /*schema*/) {}
+
+  // The rows that it has room for.
+  int64_t capacity() const { return rows_.rows + spare_rows_; }
 
   // Fills `addresses`, with &kNoRow for a number that is no row. Returns whether all are rows.
   bool Locate(std::span<const int64_t> rows, std::span<RowAddress> addresses) const;
@@ -61,6 +74,11 @@ class RowStore {
   int64_t TakeRow();
   void ReleaseRow(int64_t row) { released_.push_back(row); }
 
+  // Takes over those beyond the loaded ones from a store that it replaces. It has none yet.
+  void ShareSpareRowsOf(const RowStore& other);
+
+  // Makes sure that writing this many rows will not fail for lack of memory.
+  virtual absl::Status ReserveWrites(int64_t /*rows*/) { return absl::OkStatus(); }
   virtual absl::Status Write(std::span<const RowWrite> writes) = 0;
   // Lets the kernels read `rows` before they are written. `rows` must outlive the result.
   virtual absl::StatusOr<std::shared_ptr<const void>> Stage(std::span<const std::byte> rows) = 0;
@@ -84,7 +102,11 @@ class RowStore {
     int64_t page_bytes = 0;  // The least that is worth allocating.
   };
 
+  static constexpr int64_t kHostPageBytes = 4096;
+
   RowStore(LoadedRows loaded, const Traits& traits);
+
+  const LoadedRows& loaded() const { return loaded_; }
 
   virtual absl::StatusOr<TableMemory> Allocate(int64_t bytes) = 0;
 

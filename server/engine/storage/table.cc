@@ -127,16 +127,12 @@ absl::Status Table::Add(const OverlayLayer::Pointer& layer) {
     if (rows > std::min(keys().capacity(), KeyIndex::kMaxKeys)) {
       // Older snapshots keep the old index, which from now on stays as it is.
       const int64_t room = std::max(rows, std::min(rows + rows / 4, KeyIndex::kMaxKeys));
-      EMBAG_ASSIGN_OR_RETURN(std::shared_ptr<KeyIndex> grown, KeyIndex::Create(room));
-      keys().ForEach([&](int64_t key, int64_t row) {
-        grown->Insert(key, row);
-        return true;
-      });
-      index = std::move(grown);
+      EMBAG_ASSIGN_OR_RETURN(index, KeyIndex::Create(room, store->memory(), &keys()));
     }
     EMBAG_RETURN_IF_ERROR(store->Reserve(rows));
   }
-  return overlay.Add(layer);
+  EMBAG_RETURN_IF_ERROR(overlay.Add(layer));
+  return store->ReserveWrites(overlay.rows_set());
 }
 
 absl::Status Table::CopyIntoPlace(const OverlayLayer& layer) const {

@@ -17,18 +17,19 @@ namespace embag {
 namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
-constexpr int64_t kHugePageBytes = 2 << 20;
 
 int64_t RoundUp(int64_t bytes, int64_t unit) {
   return SaturatingAdd(bytes, unit - 1) / unit * unit;
 }
 
+}  // namespace
+
 // The mapping starts at a huge page's boundary and ends at a small page's. So its tail cannot be
 // given a huge page, which would double the cost of a table just over 2 MiB.
-absl::StatusOr<TableMemory> Map(int64_t bytes) {
+absl::StatusOr<TableMemory> MapMemory(int64_t bytes, int flags) {
   const int64_t length = RoundUp(std::max<int64_t>(bytes, 1), sysconf(_SC_PAGESIZE));
   void* reserved = mmap(nullptr, SaturatingAdd(length, kHugePageBytes), PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+                        MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
   if (reserved == MAP_FAILED) {
     const int error = errno;
     return absl::ErrnoToStatus(error, absl::StrCat("cannot allocate ", bytes, " bytes"));
@@ -42,8 +43,6 @@ absl::StatusOr<TableMemory> Map(int64_t bytes) {
   return TableMemory(start, [length](void* memory) { munmap(memory, length); });
 }
 
-}  // namespace
-
 absl::StatusOr<std::vector<TableMemory>> AllocateTableMemory(std::span<const int64_t> sizes) {
   int64_t total_bytes = 0;
   int64_t shared_bytes = 0;
@@ -52,12 +51,14 @@ absl::StatusOr<std::vector<TableMemory>> AllocateTableMemory(std::span<const int
     if (size < kHugePageBytes) shared_bytes += RoundUp(size, kCacheLineBytes);
   }
   if (const AvailableMemory available = FindAvailableMemory(); total_bytes > available.bytes) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the tables need ", total_bytes, " bytes of memory, but ", available.bytes, " are left ",
-        available.bound, "; give the server more, or store them as float16 or quantised"));
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the tables need ", total_bytes, " bytes of memory, but ", available.bytes,
+                     " are left ", available.bound,
+                     "; give the server more, store them as float16 or quantised, or set "
+                     "--host-memory-limit to serve the largest from disk"));
   }
 
-  EMBAG_ASSIGN_OR_RETURN(const TableMemory shared, Map(shared_bytes));
+  EMBAG_ASSIGN_OR_RETURN(const TableMemory shared, MapMemory(shared_bytes));
   auto* next_shared = static_cast<std::byte*>(shared.get());
   std::vector<TableMemory> blocks;
   blocks.reserve(sizes.size());
@@ -66,7 +67,7 @@ absl::StatusOr<std::vector<TableMemory>> AllocateTableMemory(std::span<const int
       blocks.emplace_back(shared, next_shared);
       next_shared += RoundUp(size, kCacheLineBytes);
     } else {
-      EMBAG_ASSIGN_OR_RETURN(blocks.emplace_back(), Map(size));
+      EMBAG_ASSIGN_OR_RETURN(blocks.emplace_back(), MapMemory(size));
     }
   }
   return blocks;

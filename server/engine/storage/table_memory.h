@@ -12,6 +12,11 @@ namespace embag {
 // The memory behind a table, which goes when its last owner does.
 using TableMemory = std::shared_ptr<void>;
 
+inline constexpr int64_t kHugePageBytes = 2 << 20;
+
+// Pages that are not yet resident, unchecked. `flags` are added to mmap's.
+absl::StatusOr<TableMemory> MapMemory(int64_t bytes, int flags = 0);
+
 // Memory for blocks of these sizes in bytes, each 64-byte aligned and never null, on huge pages
 // where the system has them. A block of 2 MiB or more is freed on its own; the smaller ones share
 // their pages, and go together. Touching all of it makes resident little more than the sizes' sum.

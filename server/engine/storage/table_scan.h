@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "server/engine/storage/table.h"
@@ -8,11 +9,16 @@
 namespace embag {
 
 // Lists all rows of a table at its revision, in parts that threads can share. Each place holds one
-// row or none. It takes memory for the overlay's ids, but not for the others. Thread-safe.
+// row or none. It takes memory for the overlay's ids, but not for the others.
+//
+// Thread-safe, unless the table is keyed and on disk. Its rows then come in the order of the file,
+// which takes ScratchBytes, and the places should be listed in order.
 class TableScan {
  public:
   // `table` must outlive it.
   explicit TableScan(const Table& table);
+
+  static int64_t ScratchBytes(const Table& table);
 
   int64_t places() const;
 
@@ -22,12 +28,18 @@ class TableScan {
             std::vector<RowAddress>& rows) const;
 
  private:
-  // A keyed table's places are the slots of its index, and then `changed_`.
+  // A keyed table's places are the slots of its index, or on disk its rows, and then `changed_`.
+  int64_t IndexedPlaces() const;
+  void ForEachKeyByRow(int64_t begin, int64_t end, const auto& visit) const;
   void ListKeys(int64_t begin, int64_t end, std::vector<int64_t>& keys,
                 std::vector<RowAddress>& rows) const;
 
   const Table& table_;
   std::vector<int64_t> changed_;  // The ids that the overlay names, in rising order.
+  const int64_t capacity_;
+  // The keys of some consecutive rows, which one pass over the index has found.
+  mutable int64_t first_row_ = 0;
+  mutable std::vector<std::optional<int64_t>> keys_by_row_;
 };
 
 }  // namespace embag

@@ -16,6 +16,7 @@
 #include "server/engine/load/fingerprint.h"
 #include "server/engine/load/named_features.h"
 #include "server/engine/model/key_text.h"
+#include "server/engine/storage/disk/row_stream.h"
 
 namespace embag {
 namespace {
@@ -44,7 +45,27 @@ struct FileContents {
   std::vector<StoredTensor> tensors;
   std::vector<std::function<void(ByteSink)>> emitters;
   int64_t data_bytes = 0;
+  Context context;
+  absl::Status read;  // Of the tables on disk.
 };
+
+// All of a dense table's rows, or those that are `picked`.
+void EmitRows(const Table& table, const std::vector<RowAddress>* picked, FileContents& contents,
+              ByteSink sink) {
+  const auto emit = [&](int64_t /*first*/, const TensorView& block) {
+    sink({static_cast<RowAddress>(block.data), static_cast<size_t>(*StoredBytes(block))});
+    return absl::OkStatus();
+  };
+  if (const DiskStore* const store = table.store->on_disk()) {
+    RowStream rows = picked != nullptr
+                         ? RowStream(*store, *picked, FetchMode::kScan, contents.context)
+                         : RowStream(*store, FetchMode::kScan, contents.context);
+    return contents.read.Update(rows.ForEachBlock(emit));
+  }
+  if (picked == nullptr) return emit(0, table.store->tensor()).IgnoreError();
+  const size_t row_bytes = table.schema->layout.row_bytes();
+  for (const RowAddress row : *picked) sink({row, row_bytes});
+}
 
 void AddSettings(const TableSchema& table, std::map<std::string, std::string>& metadata) {
   const TableSettings& settings = table.settings;
@@ -74,11 +95,11 @@ absl::Status AddTable(const Table& table, FileContents& contents, TableHashes& h
   const bool plain = schema.tensor.encoding == Encoding::kPlain;
   const DataType dtype = plain ? schema.tensor.dtype : DataType::kUint8;
   Shape shape = schema.WithRows(table.rows).shape;
-  const size_t row_bytes = schema.layout.row_bytes();
-  if (!plain) shape[1] = static_cast<int64_t>(row_bytes);
+  if (!plain) shape[1] = schema.layout.row_bytes();
   if (!schema.keyed) {
-    hashes.values = contents.AddArray(schema.name, dtype, shape, table.store->tensor().data);
-    return absl::OkStatus();
+    hashes.values = contents.Add(schema.name, dtype, shape,
+                                 [&](ByteSink sink) { EmitRows(table, nullptr, contents, sink); });
+    return contents.read;
   }
 
   std::vector<int64_t> keys;
@@ -101,11 +122,10 @@ absl::Status AddTable(const Table& table, FileContents& contents, TableHashes& h
   hashes.keys = contents.Add(
       schema.name + ".keys", DataType::kInt64, {table.rows},
       [keys = std::move(keys)](ByteSink sink) { sink(std::as_bytes(std::span(keys))); });
-  hashes.values =
-      contents.Add(schema.name, dtype, shape, [rows = std::move(rows), row_bytes](ByteSink sink) {
-        for (const RowAddress row : rows) sink({row, row_bytes});
-      });
-  return absl::OkStatus();
+  hashes.values = contents.Add(
+      schema.name, dtype, shape,
+      [&, rows = std::move(rows)](ByteSink sink) { EmitRows(table, &rows, contents, sink); });
+  return contents.read;
 }
 
 }  // namespace
@@ -113,7 +133,8 @@ absl::Status AddTable(const Table& table, FileContents& contents, TableHashes& h
 absl::Status SaveModel(const Model& model, Continuation continues,
                        std::span<const std::filesystem::path> sources,
                        const std::filesystem::path& path, const std::stop_token& stop) {
-  FileContents contents;
+  const auto is_stopped = [&] { return stop.stop_requested(); };
+  FileContents contents{.context = {.is_abandoned = is_stopped}};
   const std::shared_ptr<const Snapshot> snapshot = model.Read();
   std::vector<TableSchema> saved(model.tables().begin(), model.tables().end());
   std::vector<TableHashes> hashes(saved.size());
@@ -141,6 +162,8 @@ absl::Status SaveModel(const Model& model, Continuation continues,
   };
   write(std::as_bytes(std::span(preamble)));
   for (const auto& emit : contents.emitters) emit(write);
+  write({});  // A stop may have cut the last tensor short.
+  status.Update(contents.read);
   return status.ok() ? file.Commit() : status;
 }
 

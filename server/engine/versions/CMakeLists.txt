@@ -2,6 +2,7 @@ embag_library(versions UNITY
   SOURCES
     delta_events.cc
     delta_folder.cc
+    disk_tier.cc
     erased_folders.cc
     fold.cc
     folder_scan.cc

@@ -18,6 +18,7 @@
 #include "server/engine/storage/available_memory.h"
 #include "server/engine/update/delta_file.h"
 #include "server/engine/update/state_folder.h"
+#include "server/engine/versions/disk_tier.h"
 #include "server/engine/versions/version_choice.h"
 
 namespace embag {
@@ -43,7 +44,9 @@ absl::Status CheckFinished(const TensorFile& file, Holes holes, const KeepOption
   if ((holes == Holes::kRefuseIfNew && is_old) || !input->HasHoles()) return absl::OkStatus();
   // That it does not fit is the better reason to give.
   const int shares = options.load.shard.value_or(Shard{}).count;
-  if (input->size() / shares > FindAvailableMemory().bytes) return absl::OkStatus();
+  if (options.load.disk == nullptr && input->size() / shares > FindAvailableMemory().bytes) {
+    return absl::OkStatus();
+  }
   const std::string message =
       where +
       ": parts of it were never written, so it may be unfinished; fill it, or if those zeros are "
@@ -333,8 +336,14 @@ void LoadedVersion::NoteFailures() {
 }
 
 std::vector<LoadFailure> LoadedVersion::failures() const {
-  const std::lock_guard lock(mutex_);
-  return failures_;
+  std::unique_lock lock(mutex_);
+  std::vector<LoadFailure> failures = failures_;
+  lock.unlock();
+  if (model_ == nullptr || options_.load.disk == nullptr) return failures;
+  for (const absl::Status& failure : ReadFailures(*model_)) {
+    failures.push_back({.version = source_.version, .message = std::string(failure.message())});
+  }
+  return failures;
 }
 
 }  // namespace embag

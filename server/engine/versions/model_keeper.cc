@@ -13,8 +13,10 @@
 #include "absl/strings/str_format.h"
 #include "common/base/quote.h"
 #include "embag/kernels/status_macros.h"
+#include "server/engine/storage/disk/disk.h"
 #include "server/engine/storage/gpu/gpu.h"
 #include "server/engine/update/state_folder.h"
+#include "server/engine/versions/disk_tier.h"
 
 namespace embag {
 namespace {
@@ -29,19 +31,22 @@ void LogLoaded(const LoadedVersion& version, std::chrono::duration<double> time,
   int64_t bytes = 0;
   int64_t gpu_bytes = 0;
   int64_t gpu_tables = 0;
+  int64_t cpu_tables = 0;
   for (const TableStatus& table : model.Status().tables) {
     bytes += table.resident_bytes;
     gpu_bytes += table.gpu_bytes;
-    gpu_tables += table.device == "cpu" ? 0 : 1;
+    gpu_tables += table.device.starts_with("cuda") ? 1 : 0;
+    cpu_tables += table.device == "cpu" ? 1 : 0;
   }
   options.inform(absl::StrFormat(
       "loaded model %s from %s: %d tables, %.1f MB, in %.2f s; version %d, revision %d",
       Quote(model.name()), Quote(version.path().native()), model.tables().size(), bytes / 1e6,
       time.count(), model.version(), model.revision().number));
+  for (const std::string& line : DescribeDiskTables(model)) options.inform(line);
   if (options.load.gpu == nullptr) return;
   options.inform(absl::StrFormat("model %s has %d tables on %s, %.1f MB, and %d on the cpu",
                                  Quote(model.name()), gpu_tables, options.load.gpu->name(),
-                                 gpu_bytes / 1e6, std::ssize(model.tables()) - gpu_tables));
+                                 gpu_bytes / 1e6, cpu_tables));
 }
 
 // A file's fault may quote an id or a key, which `embag models` shows and a log must not.
@@ -366,6 +371,11 @@ void ModelKeeper::Reconcile() {
     again = std::ranges::any_of(wanted, [&](uint64_t number) { return TryToLoad(number); });
   }
   if (options_.state != nullptr && !options_.folding) SweepUpdates();
+  if (options_.load.disk == nullptr || !started_) return;
+  for (const Versions served = Served(); const auto& [number, version] : served) {
+    if (number == current_) MoveIntoMemory(*version->model(), options_);
+  }
+  options_.load.disk->cache.Resize();
 }
 
 // Returns whether the outcome bears on which other versions are wanted.
@@ -452,8 +462,12 @@ absl::Status ModelKeeper::Load(uint64_t number, Folder& folder, bool is_accepted
   const bool serves_already = request.replaced != nullptr &&
                               request.replaced->model()->fingerprint() == fingerprints_[number];
   if (folder.held_back && !serves_already) return absl::OkStatus();
-  if (current != nullptr)
-    version->model()->ShareUsageWith(replaced == nullptr ? *current : *replaced->model());
+  if (options_.load.disk != nullptr) options_.load.disk->cache.Resize();
+  if (current != nullptr) {
+    const Model& before = replaced == nullptr ? *current : *replaced->model();
+    version->model()->ShareUsageWith(before);
+    WarmCache(*version->model(), before, options_.load.stop);
+  }
   last_load_time_ = std::chrono::steady_clock::now() - start;
   LogLoaded(*version, last_load_time_, options_);
   for (auto& [other, its] : folders_) {

@@ -39,10 +39,6 @@ class RawCall {
   alignas(std::max_align_t) std::byte scratch_[kScratchBytes];
 };
 
-inline absl::Status OutOfMemoryError() {
-  return absl::UnavailableError("the server is out of memory");
-}
-
 // How long a method keeps its thread.
 enum class Cost {
   kUnknown,

@@ -56,6 +56,10 @@ ModelName ModelOf(const auto& call, const Caller& caller) {
   return name;
 }
 
+inline absl::Status OutOfMemoryError() {
+  return absl::UnavailableError("the server is out of memory");
+}
+
 // INVALID_ARGUMENT for a `min_revision` without a version.
 absl::Status CheckName(const ModelName& name);
 // UNAVAILABLE, for a call that `model` cannot answer at `revision`.

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <set>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "server/engine/load/table_plan.h"
+#include "server/engine/storage/disk/disk_store.h"
+
+namespace embag {
+
+// Chooses the tables of one model that stay in their files, and opens those.
+class DiskTables {
+ public:
+  // `options` has a Disk, and must outlive it.
+  explicit DiskTables(const LoadOptions& options) : options_(options), disk_(*options.disk) {}
+
+  // The model takes `fixed_bytes` of memory besides the rows of `plans`. RESOURCE_EXHAUSTED if the
+  // limit is too low even with all on disk that can be.
+  absl::Status Choose(std::span<const TablePlan* const> plans, int64_t fixed_bytes);
+  bool Has(const TablePlan& plan) const { return chosen_.contains(&plan); }
+  // Its checksums, if it has any, are still to be added.
+  absl::StatusOr<DiskStore::Source> Open(const TablePlan& plan);
+
+ private:
+  int64_t ChecksumBytes(const TablePlan& plan) const;
+
+  const LoadOptions& options_;
+  Disk& disk_;
+  std::set<const TablePlan*> chosen_;
+  std::map<const TensorFile*, std::shared_ptr<const OpenFile>> files_;
+};
+
+}  // namespace embag

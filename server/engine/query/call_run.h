@@ -1,0 +1,34 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "embag/kernels/context.h"
+#include "server/engine/query/plan/calls.h"
+#include "server/engine/query/plan/limits.h"
+#include "server/engine/storage/disk/row_fetch.h"
+
+namespace embag {
+
+// What a step of a call runs with, besides its request and its rows. It lasts for that step.
+struct CallContext {
+  const Limits& limits;
+  const Caller& caller;
+  const Context& kernels;  // Tells them when the caller has given up.
+  OutputAllocator& responder;
+  Answer& answer;
+  RowFetch& fetch;
+  bool is_for_router = false;  // Then the answer lists the ids that are missing.
+};
+
+// One call, in two steps. Between them it may wait for the disk, and go to another thread. The
+// request and the snapshot that it was made with must outlive it.
+class CallRun {
+ public:
+  virtual ~CallRun() = default;
+
+  // Checks the call, turns its ids into addresses, and adds those to `context.fetch`.
+  virtual absl::Status FindRows(const CallContext& context) = 0;
+  // Those rows are in memory now, unless `context.fetch.must_stream()`.
+  virtual absl::Status Compute(const CallContext& context) = 0;
+};
+
+}  // namespace embag

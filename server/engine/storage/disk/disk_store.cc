@@ -1,0 +1,194 @@
+#include "server/engine/storage/disk/disk_store.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "embag/kernels/gather.h"
+#include "embag/kernels/gather_nd.h"
+#include "embag/kernels/status_macros.h"
+#include "server/engine/storage/disk/row_stream.h"
+#include "server/engine/storage/host_store.h"
+
+namespace embag {
+namespace {
+
+std::shared_ptr<RowStore> NewEmptyStore(TensorView tensor, HostMemory& memory) {
+  tensor.shape[0] = 0;
+  return NewHostStore({.tensor = std::move(tensor), .host_memory = &memory});
+}
+
+// Rows [first, first + count) of `tensor`, along its first axis.
+template <class View>
+View RowsOfTensor(View tensor, int64_t first, int64_t count) {
+  const int64_t row_bytes = *ByteCount(tensor.dtype, tensor.shape) / tensor.shape[0];
+  tensor.data = static_cast<std::byte*>(const_cast<void*>(tensor.data)) + first * row_bytes;
+  tensor.shape[0] = count;
+  return tensor;
+}
+
+bool IsEmpty(const MutableTensorView& tensor) { return *ElementCount(tensor.shape) == 0; }
+
+}  // namespace
+
+std::shared_ptr<DiskStore> DiskStore::Create(LoadedRows loaded, Source source, Disk& disk) {
+  const TableView table = *AsTable(loaded.tensor);
+  const RowCache::Table keys = disk.cache.AddTable(table.rows, table.layout.row_bytes());
+  loaded.tensor.data = AddressOf(keys.first_key);
+  return std::shared_ptr<DiskStore>(
+      new DiskStore(std::move(loaded), std::move(source), disk, keys));
+}
+
+DiskStore::DiskStore(LoadedRows loaded, Source source, Disk& disk, const RowCache::Table& keys)
+    : RowStore(std::move(loaded), {.page_bytes = kHostPageBytes}),
+      disk_(disk),
+      source_(std::move(source)),
+      keys_(keys),
+      patches_(NewEmptyStore(tensor(), memory())) {}
+
+DiskStore::~DiskStore() { disk_.cache.RemoveTable(keys_); }
+
+int64_t DiskStore::bytes() const {
+  return RowStore::bytes() + source_.bytes + patches_->bytes() + patch_index_bytes_;
+}
+
+int64_t DiskStore::FileOffsetOf(int64_t key) const {
+  const Shard& shard = source_.shard;
+  if (shard.count == 1) return source_.file->offset() + (key - keys_.first_key);
+  const int64_t held = (key - keys_.first_key) / row_bytes();
+  const auto* const file_rows = static_cast<const int64_t*>(source_.file_rows.get());
+  const int64_t row = file_rows != nullptr ? file_rows[held] : held * shard.count + shard.index;
+  return source_.file->offset() + row * row_bytes();
+}
+
+void DiskStore::Patch(std::span<RowAddress> rows) const {
+  if (patch_index_bytes_ == 0) return;
+  const std::shared_ptr<const KeyIndex> index = published_patch_index_.Get();
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (i + KeyIndex::kAhead < rows.size()) index->Prefetch(KeyOf(rows[i + KeyIndex::kAhead]));
+    const int64_t patch = index->Find(KeyOf(rows[i]));
+    if (patch != KeyIndex::kAbsent) patches_->Locate({&patch, 1}, rows.subspan(i, 1));
+  }
+}
+
+absl::Status DiskStore::ReserveWrites(int64_t rows) {
+  const int64_t patches = std::min(keys_.rows, rows + (patch_index_ ? patch_index_->size() : 0));
+  if (patches > (patch_index_ ? patch_index_->capacity() : 0)) {
+    // Calls that have the old index read the rows that it lacks from their overlays.
+    EMBAG_ASSIGN_OR_RETURN(patch_index_, KeyIndex::Create(patches + patches / 4, memory(),
+                                                          /*keys_of=*/patch_index_.get()));
+    published_patch_index_.Set(patch_index_);
+    patch_index_bytes_ = patch_index_->bytes();
+  }
+  return patches_->Reserve(patches);
+}
+
+absl::Status DiskStore::Write(std::span<const RowWrite> writes) {
+  for (const RowWrite& write : writes) {
+    RowAddress to = write.to;
+    if (IsInFile(to)) {
+      int64_t patch = patch_index_->Find(KeyOf(to));
+      if (patch == KeyIndex::kAbsent) patch_index_->Insert(KeyOf(to), patch = patches_->TakeRow());
+      patches_->Locate({&patch, 1}, {&to, 1});
+    }
+    std::ranges::copy(write.from, const_cast<std::byte*>(to));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DiskStore::Pool(std::span<const PoolTask> tasks, std::span<const PoolTask> on_host,
+                             const Context& context) const {
+  embag::Pool(on_host, context);
+  for (const PoolTask& task : tasks) {
+    RowStream rows(*this, task.bags.rows, FetchMode::kLookup, context);
+    PoolStreamed(task, std::bind_front(&RowStream::Rows, &rows), rows.context());
+    EMBAG_RETURN_IF_ERROR(rows.status());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DiskStore::Gather(const TensorView& indices, int64_t axis,
+                               const MutableTensorView& out, const Context& context) const {
+  EMBAG_ASSIGN_OR_RETURN(const GatherGeometry geometry, CheckGather(tensor(), indices, axis, out));
+  EMBAG_RETURN_IF_ERROR(CheckGatherIndices(geometry, indices));
+  if (IsEmpty(out)) return absl::OkStatus();
+  return RowStream(*this, FetchMode::kScan, context)
+      .ForEachBlock([&](int64_t first, const TensorView& block) {
+        return embag::Gather(block, indices, axis, RowsOfTensor(out, first, block.shape[0]));
+      });
+}
+
+absl::Status DiskStore::GatherND(const TensorView& indices, int64_t batch_dims,
+                                 const MutableTensorView& out, const Context& context) const {
+  EMBAG_ASSIGN_OR_RETURN(const auto geometry, CheckGatherND(tensor(), indices, batch_dims, out));
+  EMBAG_RETURN_IF_ERROR(CheckGatherNDIndices(geometry, tensor().shape, indices));
+  if (IsEmpty(out)) return absl::OkStatus();
+  return RowStream(*this, FetchMode::kScan, context)
+      .ForEachBlock([&](int64_t first, const TensorView& block) {
+        return embag::GatherND(block, RowsOfTensor(indices, first, block.shape[0]), batch_dims,
+                               RowsOfTensor(out, first, block.shape[0]));
+      });
+}
+
+absl::Status DiskStore::GatherRows(std::span<const RowAddress> rows,
+                                   std::span<const int64_t> tuples, int64_t depth,
+                                   const MutableTensorView& out, const Context& context) const {
+  if (IsEmpty(out)) return absl::OkStatus();
+  MutableTensorView slices{out.data, out.dtype, {std::ssize(rows)}};
+  slices.shape.insert(slices.shape.end(), tensor().shape.begin() + depth, tensor().shape.end());
+  std::vector<int64_t> within_block;
+  return RowStream(*this, rows, FetchMode::kLookup, context)
+      .ForEachBlock([&](int64_t first, const TensorView& block) {
+        const int64_t count = block.shape[0];
+        const std::span own = tuples.subspan(first * depth, count * depth);
+        within_block.assign(own.begin(), own.end());
+        for (int64_t i = 0; i < count; ++i) within_block[i * depth] = i;
+        return embag::GatherND(block, ViewOf(within_block.data(), {count, depth}), 0,
+                               RowsOfTensor(slices, first, count));
+      });
+}
+
+absl::Status DiskStore::Reduce(std::optional<std::span<const RowAddress>> rows, int64_t axis,
+                               std::span<const ReduceOutput> outputs,
+                               const Context& context) const {
+  if (rows && std::ranges::none_of(*rows, [&](RowAddress row) { return IsInFile(row); })) {
+    return RowReduce(tensor(), *rows, axis, outputs, context);
+  }
+  RowStream stream = rows ? RowStream(*this, *rows, FetchMode::kScan, context)
+                          : RowStream(*this, FetchMode::kScan, context);
+  TensorView picked = tensor();
+  picked.shape[0] = stream.size();
+  EMBAG_RETURN_IF_ERROR(RowReduceStreamed(picked, std::bind_front(&RowStream::Rows, &stream), axis,
+                                          outputs, stream.context()));
+  return stream.status();
+}
+
+absl::Status DiskStore::ReadInto(const TableMemory& memory, const Context& context) const {
+  return RowStream(*this, FetchMode::kFileOnly, context)
+      .ForEachBlock([&](int64_t first, const TensorView& block) {
+        std::copy_n(static_cast<RowAddress>(block.data), block.shape[0] * row_bytes(),
+                    static_cast<std::byte*>(memory.get()) + first * row_bytes());
+        return absl::OkStatus();
+      });
+}
+
+std::shared_ptr<RowStore> DiskStore::ContinueIn(TableMemory memory) const {
+  auto* const rows = static_cast<std::byte*>(memory.get());
+  const auto apply_patch = [&](int64_t key, int64_t patch) {
+    RowAddress from = nullptr;
+    patches_->Locate({&patch, 1}, {&from, 1});
+    std::copy_n(from, row_bytes(), rows + (key - keys_.first_key));
+    return true;
+  };
+  if (patch_index_ != nullptr) patch_index_->ForEach(apply_patch);
+  LoadedRows moved = loaded();
+  moved.tensor.data = rows;
+  moved.memory = std::move(memory);
+  moved.bytes += file_bytes();
+  std::shared_ptr<RowStore> store = NewHostStore(std::move(moved));
+  store->ShareSpareRowsOf(*this);
+  return store;
+}
+
+}  // namespace embag

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "common/base/published.h"
+#include "server/engine/model/schema.h"
+#include "server/engine/storage/disk/disk.h"
+#include "server/engine/storage/disk/table_file.h"
+#include "server/engine/storage/key_index.h"
+#include "server/engine/storage/row_store.h"
+
+namespace embag {
+
+// Rows that stay in the model's file.
+//
+// No memory is behind the address of such a row: a RowFetch or a RowStream replaces it with that of
+// a copy. The file is never written. So a row that is written gets a *patch* in memory, and the
+// rows of inserted keys are in memory as in any store.
+class DiskStore final : public RowStore {
+ public:
+  // A call holds at least eight rows at once.
+  static constexpr int64_t kMostRowBytes = 1 << 20;
+
+  struct Source {
+    std::shared_ptr<TableFile> file;
+    std::string read_method;  // As DiskReader::PrepareFor says.
+    Shard shard;
+    // On a shard of a keyed table, an int64_t for each row: its number in the file.
+    TableMemory file_rows;
+    int64_t bytes = 0;  // Of that, and of the checksums.
+  };
+
+  // `loaded` has no memory for its rows, of which there are some.
+  static std::shared_ptr<DiskStore> Create(LoadedRows loaded, Source source, Disk& disk);
+  ~DiskStore() override;
+
+  const DiskStore* on_disk() const override { return this; }
+  std::string device() const override { return "disk"; }
+  int64_t bytes() const override;
+  void SetSchema(const TableSchema& schema) override { schema_ = &schema; }
+
+  Disk& disk() const { return disk_; }
+  TableUsage& usage() const { return *schema_->usage; }
+  const Source& source() const { return source_; }
+  const RowCache::Table& keys() const { return keys_; }
+  int64_t row_bytes() const { return keys_.row_bytes; }
+  int64_t file_bytes() const { return keys_.rows * keys_.row_bytes; }
+
+  // A row's address is its key in the cache.
+  static int64_t KeyOf(RowAddress row) { return reinterpret_cast<intptr_t>(row); }
+  static RowAddress AddressOf(int64_t key) { return reinterpret_cast<RowAddress>(key); }
+  bool IsInFile(RowAddress row) const { return keys_.Has(KeyOf(row)); }
+  int64_t FileOffsetOf(int64_t key) const;
+  // Gives each of `rows` that has a patch the address of that.
+  void Patch(std::span<RowAddress> rows) const;
+
+  absl::Status ReserveWrites(int64_t rows) override;
+  absl::Status Write(std::span<const RowWrite> writes) override;
+  absl::StatusOr<std::shared_ptr<const void>> Stage(std::span<const std::byte> rows) override {
+    return patches_->Stage(rows);
+  }
+
+  // These wait for the disk, unless their rows have been fetched. The gathers are those that read
+  // every row; GatherRows does the others.
+  absl::Status Pool(std::span<const PoolTask> tasks, std::span<const PoolTask> on_host,
+                    const Context& context) const override;
+  absl::Status Gather(const TensorView& indices, int64_t axis, const MutableTensorView& out,
+                      const Context& context) const override;
+  absl::Status GatherND(const TensorView& indices, int64_t batch_dims, const MutableTensorView& out,
+                        const Context& context) const override;
+  absl::Status Reduce(std::optional<std::span<const RowAddress>> rows, int64_t axis,
+                      std::span<const ReduceOutput> outputs, const Context& context) const override;
+
+  // GatherND without batch dimensions, where `rows` has the row that each tuple's first index
+  // picks. The tuples have `depth` indices each, and have been checked.
+  absl::Status GatherRows(std::span<const RowAddress> rows, std::span<const int64_t> tuples,
+                          int64_t depth, const MutableTensorView& out,
+                          const Context& context) const;
+
+  // The two steps of moving the table into `memory`, which has file_bytes(). The second is like a
+  // write, and this store must get no later updates than it has got room for.
+  absl::Status ReadInto(const TableMemory& memory, const Context& context) const;
+  std::shared_ptr<RowStore> ContinueIn(TableMemory memory) const;
+
+ private:
+  DiskStore(LoadedRows loaded, Source source, Disk& disk, const RowCache::Table& keys);
+
+  absl::StatusOr<TableMemory> Allocate(int64_t bytes) override { return memory().Allocate(bytes); }
+
+  Disk& disk_;
+  const TableSchema* schema_ = nullptr;
+  const Source source_;
+  const RowCache::Table keys_;
+  const std::shared_ptr<RowStore> patches_;
+  std::shared_ptr<KeyIndex> patch_index_;  // From a row's key to its number in `patches_`.
+  Published<KeyIndex> published_patch_index_;
+  std::atomic<int64_t> patch_index_bytes_ = 0;
+};
+
+}  // namespace embag

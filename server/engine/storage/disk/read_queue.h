@@ -1,0 +1,39 @@
+// The one place where a server reads rows from a disk, and so where tests put faults.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace embag {
+
+// Its offset, buffer and length are multiples of 4096, as O_DIRECT asks.
+struct FileRead {
+  int descriptor = -1;
+  int64_t offset = 0;
+  std::span<std::byte> buffer;
+  int64_t result = 0;  // The bytes that were read, or minus the errno.
+};
+
+// Reads in flight. For one thread.
+class ReadQueue {
+ public:
+  virtual ~ReadQueue() = default;
+
+  // How many there may be.
+  virtual int depth() const = 0;
+  // Starts `reads`, and adds to `finished` those that have ended, of this call or an earlier one.
+  // It waits a little for the first, and may return without any.
+  virtual void Run(std::span<FileRead* const> reads, std::vector<FileRead*>& finished) = 0;
+};
+
+// Linux AIO, for files that are open with O_DIRECT. It fails where the system refuses that.
+absl::StatusOr<std::unique_ptr<ReadQueue>> NewAioQueue();
+// One pread at a time, for any file.
+std::unique_ptr<ReadQueue> NewPlainQueue();
+
+}  // namespace embag

@@ -1,0 +1,250 @@
+#include "server/engine/storage/disk/row_cache.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <chrono>
+#include <new>
+#include <thread>
+#include <utility>
+
+namespace embag {
+namespace {
+
+// These two come closest to the best fixed set of rows; see tests/bench/cache_bench.cc.
+constexpr uint64_t kMissesToEnter = 3;
+constexpr uint8_t kMostUses = 7;
+
+// No process has memory there, so a key can stand in for the address of a row that is on disk.
+constexpr int64_t kFirstKey = int64_t{1} << 62;
+
+int64_t IndexBytes(int64_t rows) { return KeyIndex::BytesFor(rows) + MissCounts::BytesFor(rows); }
+
+}  // namespace
+
+// A segment may be read under the pins of the epoch in which it was dropped, and of earlier ones.
+// Each of those keeps the next alive, and so keeps the segment.
+struct RowCache::Epoch {
+  std::shared_ptr<const KeyIndex> index;
+  std::vector<std::shared_ptr<std::byte>> dropped;
+  std::shared_ptr<const Epoch> next;
+};
+
+// Its row follows it.
+struct RowCache::Entry {
+  RowAddress row() const { return reinterpret_cast<RowAddress>(this + 1); }
+
+  int64_t key;
+  uint32_t row_bytes;
+  mutable std::atomic<uint8_t> uses;  // Threads may lose each other's counts.
+};
+
+RowCache::RowCache(const HostMemory& memory, int64_t most_bytes)
+    : memory_(memory),
+      most_bytes_(std::min(most_bytes, memory.limit_bytes())),
+      segments_(most_bytes_),
+      unit_shift_(std::max<int>(3, std::bit_width(static_cast<uint64_t>(most_bytes_)) - 31)),
+      index_(KeyIndex::Create(0).value()),
+      next_key_(kFirstKey) {
+  BeginEpoch();
+}
+
+void RowCache::Find(const Pin& pin, std::span<const int64_t> keys,
+                    std::span<RowAddress> rows) const {
+  const RowAddress start = segments_.start();
+  pin->index->FindEach(keys, [&](size_t i, int64_t place) {
+    rows[i] = place == KeyIndex::kAbsent ? nullptr : start + (place << unit_shift_);
+    __builtin_prefetch(rows[i]);
+  });
+  for (size_t i = 0; i < keys.size(); ++i) {
+    // For a key that is being added or dropped, the index may give another's entry.
+    const auto* const entry = reinterpret_cast<const Entry*>(std::exchange(rows[i], nullptr));
+    if (entry == nullptr || entry->key != keys[i]) continue;
+    rows[i] = entry->row();
+    // The hottest rows are never written to, so their lines stay in every core's cache.
+    const uint8_t uses = entry->uses.load(std::memory_order_relaxed);
+    if (uses < kMostUses) entry->uses.store(uses + 1, std::memory_order_relaxed);
+  }
+}
+
+int64_t RowCache::KeyOf(RowAddress row) const {
+  return segments_.Contains(row) ? reinterpret_cast<const Entry*>(row)[-1].key : -1;
+}
+
+void RowCache::Offer(std::span<const Row> rows) {
+  const std::unique_lock lock(writing_, std::try_to_lock);
+  if (!lock) return;
+  for (const Row& row : rows) {
+    if (!IsFull() || misses_.Add(row.key) >= kMissesToEnter) Admit(row, 0);
+  }
+}
+
+void RowCache::Insert(std::span<const Row> rows) {
+  const std::lock_guard lock(writing_);
+  for (const Row& row : rows) {
+    // They have no callers yet, and must outlast the rows of the version that has.
+    while (!Admit(row, kMostUses) && segments_.used_bytes() > LogBytes()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+}
+
+int64_t RowCache::EntryBytes(int64_t row_bytes) const {
+  return (((int64_t{sizeof(Entry)} + row_bytes - 1) >> unit_shift_) + 1) << unit_shift_;
+}
+
+int64_t RowCache::PlaceOf(const Entry& entry) const {
+  return (reinterpret_cast<RowAddress>(&entry) - segments_.start()) >> unit_shift_;
+}
+
+void RowCache::ForEachEntry(const Segment& segment, const auto& visit) const {
+  for (int64_t at = 0; at < segment.used_bytes;) {
+    const Entry& entry = *reinterpret_cast<const Entry*>(segment.memory.get() + at);
+    at += EntryBytes(entry.row_bytes);
+    visit(entry);
+  }
+}
+
+// The spare ones take the rows that are kept, while calls still read the segments that they left.
+int64_t RowCache::MostSegments() const {
+  const int64_t fitting = (limit_bytes() - index_bytes_) / segments_.segment_bytes();
+  return fitting - std::max<int64_t>(fitting / 64, 1);
+}
+
+bool RowCache::IsFull() const {
+  if (index_->size() >= most_rows_) return true;
+  return std::ssize(log_) >= MostSegments() && dead_bytes_ < segments_.segment_bytes();
+}
+
+bool RowCache::Append(const Row& row, uint8_t uses) {
+  const int64_t bytes = EntryBytes(std::ssize(row.bytes));
+  if (log_.empty() || log_.back().used_bytes + bytes > segments_.segment_bytes()) {
+    if (used_bytes() + segments_.segment_bytes() > limit_bytes()) return false;
+    log_.push_back({segments_.Take()});
+  }
+  std::byte* const place = log_.back().memory.get() + log_.back().used_bytes;
+  log_.back().used_bytes += bytes;
+  const Entry& entry = *new (place) Entry{row.key, static_cast<uint32_t>(row.bytes.size()), uses};
+  std::ranges::copy(row.bytes, place + sizeof entry);
+  index_->Insert(row.key, PlaceOf(entry));
+  rows_.store(index_->size(), std::memory_order_relaxed);
+  return true;
+}
+
+// False if there is no room until some pins have gone.
+bool RowCache::Admit(const Row& row, uint8_t uses) {
+  const int64_t segment_bytes = segments_.segment_bytes();
+  const int64_t bytes = EntryBytes(std::ssize(row.bytes));
+  if (bytes > segment_bytes || index_->Find(row.key) != KeyIndex::kAbsent) return true;
+  while (true) {
+    const bool fits = !log_.empty() && log_.back().used_bytes + bytes <= segment_bytes;
+    if (index_->size() < most_rows_ && (fits || std::ssize(log_) < MostSegments())) {
+      return Append(row, uses);
+    }
+    if (log_.empty() || used_bytes() + segment_bytes > limit_bytes()) return false;
+    DropOldestSegment(IsFull() ? Keep::kUsed : Keep::kAll);
+    BeginEpoch();
+  }
+}
+
+void RowCache::DropOldestSegment(Keep keep) {
+  const Segment oldest = log_.front();
+  current_->dropped.push_back(oldest.memory);
+  log_.pop_front();
+  ForEachEntry(oldest, [&](const Entry& entry) {
+    if (index_->Find(entry.key) == KeyIndex::kAbsent) {
+      dead_bytes_ -= EntryBytes(entry.row_bytes);
+      return;
+    }
+    index_->Erase(entry.key);
+    const int uses = entry.uses.load(std::memory_order_relaxed) - (keep == Keep::kUsed ? 1 : 0);
+    if (keep != Keep::kNone && uses >= 0) Append({entry.key, {entry.row(), entry.row_bytes}}, uses);
+  });
+  rows_ = index_->size();
+}
+
+void RowCache::BeginEpoch() {
+  const auto next = std::make_shared<Epoch>(Epoch{index_});
+  if (current_ != nullptr) current_->next = next;
+  current_ = next;
+  epoch_.Set(next);
+}
+
+RowCache::Table RowCache::AddTable(int64_t rows, int64_t row_bytes) {
+  std::unique_lock lock(writing_);
+  const Table table{std::exchange(next_key_, next_key_ + (rows * row_bytes / 64 + 1) * 64), rows,
+                    row_bytes};
+  ++tables_;
+  table_rows_ += rows;
+  table_entry_bytes_ += rows * EntryBytes(row_bytes);
+  return table;
+}
+
+void RowCache::RemoveTable(const Table& table) {
+  const std::lock_guard lock(writing_);
+  --tables_;
+  table_rows_ -= table.rows;
+  table_entry_bytes_ -= table.rows * EntryBytes(table.row_bytes);
+  for (const Segment& segment : log_) {
+    ForEachEntry(segment, [&](const Entry& entry) {
+      if (!table.Has(entry.key)) return;
+      index_->Erase(entry.key);
+      dead_bytes_ += EntryBytes(entry.row_bytes);
+    });
+  }
+  rows_ = index_->size();
+}
+
+std::vector<int64_t> RowCache::HotRows(const Table& table) {
+  const std::lock_guard lock(writing_);
+  std::array<std::vector<int64_t>, kMostUses + 1> by_uses;
+  for (const Segment& segment : log_) {
+    ForEachEntry(segment, [&](const Entry& entry) {
+      if (!table.Has(entry.key)) return;
+      by_uses[kMostUses - entry.uses].push_back((entry.key - table.first_key) / table.row_bytes);
+    });
+  }
+  std::vector<int64_t> rows;
+  for (auto& some : by_uses) rows.insert(rows.end(), some.begin(), some.end());
+  const int64_t free_bytes = (MostSegments() - std::ssize(log_)) * segments_.segment_bytes();
+  const int64_t free_rows = std::max<int64_t>(free_bytes, 0) / EntryBytes(table.row_bytes);
+  rows.resize(std::min(std::ssize(rows), (std::ssize(rows) + free_rows + 1) / 2));
+  return rows;
+}
+
+// Returns once the dropped segments are no longer read.
+void RowCache::ShrinkTo(int64_t bytes, int64_t rows) {
+  // One segment stays spare.
+  while (!log_.empty() && (LogBytes() + segments_.segment_bytes() > bytes || rows_ > rows)) {
+    DropOldestSegment(Keep::kNone);
+  }
+  BeginEpoch();
+  while (segments_.used_bytes() > std::max(bytes, LogBytes())) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+void RowCache::Resize() {
+  const std::lock_guard lock(writing_);
+  constexpr int64_t kSample = 1000;
+  const int64_t row_cost =
+      table_entry_bytes_ / std::max<int64_t>(table_rows_, 1) + IndexBytes(kSample) / kSample;
+  const int64_t rows = std::min({table_rows_, limit_bytes() / row_cost, KeyIndex::kMaxKeys});
+  const bool index_suits = rows <= most_rows_ + most_rows_ / 16 && 2 * rows >= most_rows_;
+  if (index_suits) return ShrinkTo(limit_bytes() - index_bytes_, most_rows_);
+
+  ShrinkTo(limit_bytes() - index_bytes_ - IndexBytes(rows), rows);
+  const auto index = KeyIndex::Create(rows, HostMemory::Unlimited(), index_.get());
+  if (!index.ok()) return;  // The old one serves on.
+  misses_ = MissCounts(rows);
+  index_ = *index;
+  most_rows_ = rows;
+  index_bytes_ = rows == 0 ? 0 : IndexBytes(rows);
+  BeginEpoch();
+}
+
+void RowCache::Shrink() {
+  if (used_bytes() > 0 && used_bytes() + segments_.segment_bytes() > limit_bytes()) Resize();
+}
+
+}  // namespace embag

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/engine/storage/table_memory.h"
+
+namespace embag {
+
+// Holds the tables of all loaded versions to --host-memory-limit. The row cache lives in what they
+// leave. Thread-safe. It must outlive what it hands out.
+class HostMemory {
+ public:
+  // Its bytes count as used until its last owner goes.
+  using Lease = std::shared_ptr<void>;
+
+  // That of a server without the flag.
+  static HostMemory& Unlimited();
+
+  // `shrink_cache` is called when free_bytes() has fallen, and returns once the cache fits in it.
+  explicit HostMemory(
+      int64_t limit_bytes, std::function<void()> shrink_cache = [] {})
+      : limit_bytes_(limit_bytes), shrink_cache_(std::move(shrink_cache)) {}
+
+  int64_t limit_bytes() const { return limit_bytes_; }
+  int64_t used_bytes() const { return used_bytes_; }
+  int64_t free_bytes() const { return limit_bytes_ - used_bytes_; }
+
+  // These fail with RESOURCE_EXHAUSTED past the limit. They may wait for calls that are reading the
+  // cache, so such a call must not use them.
+  absl::StatusOr<Lease> Take(int64_t bytes);
+  // As AllocateBlock and AllocateTableMemory.
+  absl::StatusOr<TableMemory> Allocate(int64_t bytes);
+  absl::StatusOr<std::vector<TableMemory>> Allocate(std::span<const int64_t> sizes);
+
+ private:
+  const int64_t limit_bytes_;
+  const std::function<void()> shrink_cache_;
+  std::atomic<int64_t> used_bytes_ = 0;
+};
+
+}  // namespace embag
