@@ -30,6 +30,7 @@ services:
     environment:
       EMBAG_HEALTH_LISTEN: 127.0.0.1:50052
       # These may also come from the shell. One that is not set stays unset, and never empty.
+      EMBAG_HOST_MEMORY_LIMIT:
       EMBAG_KEEP_VERSIONS:
       EMBAG_LOG_LEVEL:
       EMBAG_LOG_FORMAT:

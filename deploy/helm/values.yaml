@@ -26,6 +26,12 @@ models:
     resources:
       requests: {cpu: 100m, memory: 128Mi}
 
+# For models larger than memory: the tables that do not fit are read from models.volume, which
+# should be on a local SSD.
+disk:
+  hostMemoryLimit: ""  # Of each server, such as 16GiB. Its pod needs about 2 GiB more.
+  trustChecksums: false  # Start without reading those tables.
+
 # The pods that hold the tables. With shards, this describes each shard.
 server:
   replicas: 2

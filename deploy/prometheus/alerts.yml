@@ -108,6 +108,21 @@ groups:
         annotations:
           summary: "1% of calls to {{ $labels.instance }} wait over {{ $value | humanizeDuration }} for the GPU"
 
+      - alert: EmbagDiskSlow
+        expr: >-
+          histogram_quantile(0.99, sum by (instance, le)
+          (rate(embag_disk_read_duration_seconds_bucket[5m]))) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "1% of the reads of {{ $labels.instance }} wait over {{ $value | humanizeDuration }} for the disk"
+
+      - alert: EmbagDiskFailing
+        expr: increase(embag_disk_read_failures_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read rows from disk; `embag models` says why"
+
       - alert: EmbagShedding
         expr: sum by (instance, reason) (rate(embag_shed_total[1m])) > 0
         for: 10m

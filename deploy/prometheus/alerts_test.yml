@@ -298,3 +298,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: bad}
             exp_annotations: {summary: bad has had no new version for 30d 0h 0m 0s}
+
+  - name: a disk is slow, or fails
+    interval: 1m
+    input_series:
+      - {series: 'embag_disk_read_duration_seconds_bucket{instance="bad", le="0.01"}', values: 0x20}
+      - {series: 'embag_disk_read_duration_seconds_bucket{instance="bad", le="0.11"}', values: 0+60x20}
+      - {series: 'embag_disk_read_duration_seconds_bucket{instance="bad", le="+Inf"}', values: 0+60x20}
+      - {series: 'embag_disk_read_duration_seconds_bucket{instance="good", le="0.01"}', values: 0+60x20}
+      - {series: 'embag_disk_read_duration_seconds_bucket{instance="good", le="+Inf"}', values: 0+60x20}
+      - {series: 'embag_disk_read_failures_total{instance="bad"}', values: 0x17 1x3}
+      - {series: 'embag_disk_read_failures_total{instance="good"}', values: 0x5 1x15}
+    alert_rule_test:
+      - alertname: EmbagDiskSlow
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations: {summary: 1% of the reads of bad wait over 109ms for the disk}
+      - alertname: EmbagDiskFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations: {summary: "bad cannot read rows from disk; `embag models` says why"}

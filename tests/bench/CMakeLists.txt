@@ -16,6 +16,8 @@ embag_bench_library(load embag::load)
 embag_bench_library(pool embag::kernels)
 embag_bench_library(score embag::kernels)
 embag_bench_library(keys embag::engine)
+embag_bench_library(cache embag::storage)
+embag_bench_library(rocksdb RocksDB::rocksdb-shared)
 
 find_library(HIREDIS_LIBRARY hiredis)
 if(HIREDIS_LIBRARY)

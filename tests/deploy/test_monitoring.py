@@ -6,7 +6,7 @@ import re
 import subprocess
 import urllib.request
 from collections import Counter
-from itertools import product
+from itertools import cycle, product
 
 import pytest
 import yaml
@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.certificates import make_authority
 from tests.support.prometheus import prometheus
-from tests.support.server import ON_GPU, Server, refused, wait_for, write_model
+from tests.support.server import ON_DISK, ON_GPU, Server, refused, wait_for, write_model
 from tests.support.wire import ROOT
 
 PROMETHEUS_DIR = ROOT / "deploy/prometheus"
@@ -87,9 +87,9 @@ def test_the_manual_gives_each_metric_the_type_and_labels_of_a_real_scrape(updat
     rows = re.findall(r"^\| `(\w+)` \| (\w+) \|(.*?)\|", MANUAL.read_text(), re.MULTILINE)
     documented = {(name, kind, *sorted(re.findall(r"\w+", labels))) for name, kind, labels in rows}
     scraped = set()
-    with Server(updated_model, **ON_GPU) as server:
+    with Server(updated_model, **ON_GPU) as server, Server(updated_model, **ON_DISK) as on_disk:
         server.pool("table_00", [1], bag_size=1)
-        for address in [server.metrics_address, router.metrics_address]:
+        for address in [each.metrics_address for each in [server, on_disk, router]]:
             with urllib.request.urlopen(f"http://{address}/metrics") as page:
                 families = list(text_string_to_metric_families(page.read().decode()))
             for family in families:
@@ -115,8 +115,8 @@ def test_an_alert_fires_when_every_call_lacks_its_token(demo_model, impatient_ru
         wait_for(fires)
 
 
-@pytest.mark.parametrize("device", [{"env": {"EMBAG_DEVICE": "cpu"}}, ON_GPU], ids=["cpu", "gpu"])
-def test_every_query_is_valid_and_has_data_unless_it_lacks_a_gpu(
+@pytest.mark.parametrize("device", [ON_DISK, ON_GPU], ids=["disk", "gpu"])
+def test_every_query_is_valid_and_has_data_unless_it_is_for_another_device(
     updated_model, router, impatient_rules, device, tmp_path
 ):
     with (
@@ -129,8 +129,12 @@ def test_every_query_is_valid_and_has_data_unless_it_lacks_a_gpu(
         def has_data(expression):
             return any(math.isfinite(float(series["value"][1])) for series in query(expression))
 
+        fresh_ids = cycle(range(900))  # Not in the cache, so that the disk is read.
+
         def traffic_shows():
-            demo_server.pool("table_00", [1, 2, -1], bag_size=3, on_missing="ON_MISSING_SKIP")
+            demo_server.pool(
+                "table_00", [1, next(fresh_ids), -1], bag_size=3, on_missing="ON_MISSING_SKIP"
+            )
             with refused("NOT_FOUND"):
                 demo_server.pool("absent", [1], bag_size=1)
             return has_data("rate(embag_table_missing_ids_total[1m]) > 0") and has_data(
@@ -142,13 +146,13 @@ def test_every_query_is_valid_and_has_data_unless_it_lacks_a_gpu(
         wait_for(lambda: has_data('ALERTS{alertname="EmbagCertificateExpiring"}'))
         queries = PANEL_QUERIES + ALERT_QUERIES
         empty = [expression for expression in queries if not has_data(expression)]
-        need_a_gpu = [expression for expression in queries if "embag_gpu_" in expression]
-        assert empty == ([] if device is ON_GPU else need_a_gpu)
+        other = "embag_(disk|row_cache|host_memory)_" if device is ON_GPU else "embag_gpu_"
+        assert empty == [expression for expression in queries if re.search(other, expression)]
         [bad_calls] = query(ALERTS["EmbagBadCalls"])
         assert {"model", "version"} < set(bad_calls["metric"])
         firing = {name for name, expression in ALERTS.items() if query(expression)}
         # A crowded machine may make any lookup slow.
-        assert firing - {"EmbagSlowLookups", "EmbagGpuQueueing"} == {
+        assert firing - {"EmbagSlowLookups", "EmbagGpuQueueing", "EmbagDiskSlow"} == {
             "EmbagBadCalls",
             "EmbagCertificateExpiring",
             "EmbagMissingIds",

@@ -18,7 +18,7 @@ from tests.support.models import (
     wait_for_failure,
     wait_for_model,
 )
-from tests.support.server import SERVER, refused, wait_for, write_model
+from tests.support.server import SERVER, needs_memory, refused, wait_for, write_model
 
 
 def item(value, rows=4):
@@ -50,6 +50,7 @@ def shop(tmp_path):
 
 @pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("served", ["", "1", "1/model.safetensors"])
+@needs_memory
 def test_a_file_replaced_with_the_same_size_and_time_is_loaded(serve, shop, served, in_place):
     server = serve(FAST_POLLS, shop / served)
     replace(shop / "1/model.safetensors", item(2), in_place)
@@ -84,6 +85,7 @@ def test_a_plain_folder_can_become_one_of_numbered_folders(serve, shop):
     wait_for_model(server, loaded_versions=[7], failures=[])
 
 
+@needs_memory
 def test_a_plain_file_that_is_spoiled_or_removed_shows_a_failure(serve, shop):
     file = shop / "1/model.safetensors"
     server = serve(FAST_POLLS, file)
@@ -293,6 +295,7 @@ def test_a_folder_that_never_settles_shows_a_failure(serve, shop):
         writer.wait()
 
 
+@needs_memory
 def test_a_load_holds_up_no_other_model(serve, shop, tmp_path):
     slow = publish(tmp_path / "slow", 1, item(1)).parent
     server = serve(FAST_POLLS, "--shard=0/4096", shop, slow)

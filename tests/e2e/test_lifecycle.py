@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from tests.support.server import SERVER, SERVICE, failure_at_start, refused, wait_for
+from tests.support.server import SERVER, SERVICE, failure_at_start, needs_memory, refused, wait_for
 from tests.support.wire import connect, pb, stub
 
 SERVING = pb.HealthCheckResponse.SERVING
@@ -281,6 +281,7 @@ def test_a_bad_model_is_named_with_the_cause(model_file, tmp_path):
     assert "truncated" in message
 
 
+@needs_memory
 def test_later_changes_to_the_file_do_not_reach_the_server(serve, model_file):
     server = serve(model_file)
     model_file.write_bytes(b"")

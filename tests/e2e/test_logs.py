@@ -17,6 +17,7 @@ from tests.support.server import (
     SERVER,
     SERVICE,
     failure_at_start,
+    needs_memory,
     refused,
     wait_for,
     write_model,
@@ -55,6 +56,7 @@ def test_a_failed_call_gives_one_line_and_a_quick_one_none(serve, model_file):
     assert server.log.count("method=") == 1
 
 
+@needs_memory
 def test_a_slow_call_shows_its_sizes_and_stages(serve, model_file):
     server = serve(JSON, "--slow-call-seconds=0.000001", model_file)
     reply = server.lookup(GOOD | {"ids": [1] * 30_000})
@@ -120,6 +122,7 @@ def test_a_flood_of_failures_is_rationed_and_hides_no_other_kind(serve, model_fi
     assert len(failures) + sum(line.get("skipped_lines", 0) for line in lines) == 100
 
 
+@needs_memory
 def test_a_router_passes_the_trace_on_and_times_its_shards(model_file):
     with Cluster() as cluster:
         cluster.start(model_file, model_file, flags=[JSON, "--log-level=debug"])

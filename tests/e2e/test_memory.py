@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.server import measures_memory
+from tests.support.server import measures_memory, needs_memory
 
 pytestmark = measures_memory
 
@@ -27,6 +27,7 @@ def test_a_table_that_must_be_transposed_and_byte_swapped(serve, tmp_path):
     assert_within_bound(server, table.nbytes)
 
 
+@needs_memory
 def test_a_table_over_4_gib_and_2_to_the_32_elements(serve, tmp_path):
     rows = (1 << 25) + 3
     marked = [1, 1 << 24, 1 << 25, rows - 1]

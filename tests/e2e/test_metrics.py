@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.models import FAST_POLLS, publish, publish_delta, wait_for_model
 from tests.support.prometheus import prometheus
-from tests.support.server import refused, wait_for, write_model
+from tests.support.server import needs_memory, refused, wait_for, write_model
 from tests.support.updates import UpdatedServer
 
 
@@ -27,6 +27,7 @@ def test_calls_are_counted_by_method_and_status(serve, model_file):
 
 
 @pytest.mark.parametrize("routed", [False, True], ids=["server", "router"])
+@needs_memory
 def test_each_loaded_version_has_its_own_series_until_it_is_unloaded(serve, tmp_path, routed):
     folder = tmp_path / "shop"
     for version in [1, 2]:
@@ -65,6 +66,7 @@ def test_each_loaded_version_has_its_own_series_until_it_is_unloaded(serve, tmp_
     assert server.metric("embag_unloaded_version_requests_total", model="shop") == 1
 
 
+@needs_memory
 def test_each_table_counts_its_ids_bags_missing_ids_and_bytes(serve_tables):
     server = serve_tables({"used": np.zeros((1024, 4), np.float32), "idle": np.zeros(3)})
     for _ in range(2):
@@ -79,6 +81,7 @@ def test_each_table_counts_its_ids_bags_missing_ids_and_bytes(serve_tables):
     assert server.metric("embag_table_resident_bytes", table="used") == 1024 * 4 * 4
 
 
+@needs_memory
 def test_memory_is_reported_over_all_loaded_versions(serve, tmp_path):
     for version in [1, 2]:
         publish(tmp_path / "shop", version, {"item": np.zeros((1024 * version, 4), np.float32)})

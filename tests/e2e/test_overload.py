@@ -8,7 +8,15 @@ import numpy as np
 import pytest
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tests.support.server import ADMIN_SERVICE, ON_GPU, SERVICE, refused, wait_for, write_model
+from tests.support.server import (
+    ADMIN_SERVICE,
+    ON_GPU,
+    SERVICE,
+    needs_memory,
+    refused,
+    wait_for,
+    write_model,
+)
 from tests.support.wire import connect, pb, stub
 
 MIB = 1 << 20
@@ -44,6 +52,7 @@ def occupied(server, method="ReduceRows"):
 
 
 @pytest.mark.parametrize("method", ENDLESS)
+@needs_memory
 def test_a_cancelled_call_stops_midway_even_on_the_only_thread(serve_tables, method):
     server = serve_tables(TABLES, *ONE_THREAD)
     with occupied(server, method):
@@ -111,6 +120,7 @@ def test_a_full_queue_sheds_lookups_at_once_but_no_update(serve_tables, tmp_path
     assert server.metric("embag_table_ids_total", table="narrow") == 2
 
 
+@needs_memory
 def test_two_groups_share_one_connections_calls_and_one_bound_on_the_queue(serve_tables):
     flags = ["--threads=2", "--threads-per-group=1", "--max-queued-calls=3"]
     server = serve_tables(TABLES, *ONE_THREAD, *flags)
@@ -128,6 +138,7 @@ def test_two_groups_share_one_connections_calls_and_one_bound_on_the_queue(serve
             assert "--max-queued-calls" in calls[-1].exception().details()
 
 
+@needs_memory
 def test_a_call_that_would_expire_in_the_queue_is_shed_on_arrival(serve_tables):
     server = serve_tables(TABLES, *ONE_THREAD)
     with occupied(server):
@@ -164,6 +175,7 @@ def never_reading(server, streams):
         requests.put(None)
 
 
+@needs_memory
 def test_a_caller_that_never_reads_fills_only_part_of_the_budget(serve_tables):
     server = serve_tables(TABLES, "--max-bytes-in-flight=16MiB")
     with never_reading(server, streams=40):
@@ -173,6 +185,7 @@ def test_a_caller_that_never_reads_fills_only_part_of_the_budget(serve_tables):
     wait_for(lambda: server.metric("embag_bytes_in_flight") == 0)
 
 
+@needs_memory
 def test_unread_replies_give_way_once_they_are_stale(serve_tables):
     server = serve_tables(TABLES, "--max-bytes-in-flight=4MiB", "--unread-reply-seconds=0")
     with contextlib.ExitStack() as connections:

@@ -9,7 +9,15 @@ import xxhash
 from tests.support import contents as shop
 from tests.support.cluster import Cluster
 from tests.support.models import FAST_POLLS, publish_delta, wait_for_model
-from tests.support.server import SERVICE, Server, measures_memory, refused, wait_for, write_model
+from tests.support.server import (
+    SERVICE,
+    Server,
+    measures_memory,
+    needs_memory,
+    refused,
+    wait_for,
+    write_model,
+)
 from tests.support.wire import pb, stub, to_array
 
 SHARDS = 3
@@ -268,7 +276,8 @@ def test_the_router_lists_the_whole_model(cluster, whole):
     shares = [shard.models()[0] for shard in cluster.replicas]
     assert [(s.shard.index, s.shard.count) for s in shares] == [(0, 3), (1, 3), (2, 3)]
     for i, table in enumerate(expected.tables):
-        table.device = shares[0].tables[i].device
+        devices = {share.tables[i].device for share in shares}  # An empty share needs no disk.
+        table.device = devices.pop() if len(devices) == 1 else "mixed"
         table.resident_bytes = sum(share.tables[i].resident_bytes for share in shares)
     assert routed == expected
 
@@ -337,6 +346,7 @@ def test_each_shard_takes_its_share_of_the_delta_files(serve, tmp_path, device):
 
 @measures_memory
 @pytest.mark.parametrize("keyed", [False, True])
+@needs_memory
 def test_a_shard_holds_only_its_share_also_while_loading(serve_tables, keyed):
     tables = {"item": np.ones((1 << 17, 256), np.float32)}
     if keyed:

@@ -23,6 +23,7 @@ from tests.support.server import (
     ADMIN_SERVICE,
     failure_at_start,
     measures_memory,
+    needs_memory,
     refused,
     wait_for,
     write_model,
@@ -120,6 +121,7 @@ def test_a_rolling_restart_on_replaced_files_fails_no_call(cluster, tmp_path):
             wait_for_version(1)
 
 
+@needs_memory
 def test_a_call_that_a_shard_sheds_is_tried_only_once_more(cluster, tmp_path):
     model = write_model(tmp_path / "m.safetensors", {"item": np.ones((1, 1 << 14), np.float32)})
     router = cluster.start(model, env={"EMBAG_THREADS": "1", "EMBAG_MAX_QUEUED_CALLS": "1"}).router

@@ -14,6 +14,7 @@ from tests.support.models import FAST_POLLS, publish, wait_for_failure, wait_for
 from tests.support.server import (
     failure_at_start,
     measures_memory,
+    needs_memory,
     refused,
     wait_for,
     write_model,
@@ -126,7 +127,7 @@ def outgrow_the_memory(folder):
         (flip_a_value, "XXH3"),
         (lose_a_table, 'table "b": it is missing'),
         (lose_an_indexed_file, "more.safetensors"),
-        (outgrow_the_memory, "bytes of memory"),
+        pytest.param(outgrow_the_memory, "bytes of memory", marks=needs_memory),
     ],
 )
 def test_a_bad_version_leaves_the_old_one_serving_until_it_is_mended(serve, shop, spoil, cause):
@@ -215,6 +216,7 @@ def test_50_swaps_under_load_fail_no_call_and_mix_no_versions(serve, shop, devic
 
 
 @measures_memory
+@needs_memory
 def test_a_dropped_version_gives_its_memory_back(serve, tmp_path):
     big = publish(tmp_path / "shop", 1, tables(1, rows=4_000_000))
     server = serve(FAST_POLLS, big.parent)

@@ -45,6 +45,7 @@ ON_GPU = {
     "env": {"EMBAG_DEVICE": "cuda"},
 }
 
+needs_memory = pytest.mark.skipif(ALL_ON_DISK, reason="it is about tables in memory")
 needs_shared = pytest.mark.skipif(not SHARED_DIR.exists(), reason="../shared is absent")
 # Sanitizers hold freed memory back and add their own.
 SANITIZED = "EMBAG_SANITIZE:BOOL=ON" in (BUILD_DIR / "CMakeCache.txt").read_text()

@@ -29,6 +29,13 @@
 
 {{- define "embag.serverArgs" }}
 - --device={{ ternary "cuda" "cpu" .Values.gpu.enabled }}
+{{- with .Values.disk.hostMemoryLimit }}
+{{- /* Kubernetes writes 16Gi. */}}
+- --host-memory-limit={{ trimSuffix "B" . }}B
+{{- end }}
+{{- if .Values.disk.trustChecksums }}
+- --trust-checksums
+{{- end }}
 {{- with .workload.shard }}
 - --shard={{ . }}
 {{- end }}

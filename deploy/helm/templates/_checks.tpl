@@ -12,6 +12,12 @@
 {{- if and (not .Values.networkPolicy.enabled) (or .Values.networkPolicy.callers .Values.networkPolicy.scrapers) }}
 {{- fail "networkPolicy lists peers but is not enabled, so every pod could connect: enable it, or remove them" }}
 {{- end }}
+{{- if and .Values.disk.trustChecksums (not .Values.disk.hostMemoryLimit) }}
+{{- fail "disk.trustChecksums needs disk.hostMemoryLimit, without which no table is on disk" }}
+{{- end }}
+{{- if and .Values.disk.hostMemoryLimit (dig "emptyDir" "medium" "" .Values.models.volume) }}
+{{- fail "disk.hostMemoryLimit needs models.volume on a disk, but its emptyDir is in memory" }}
+{{- end }}
 {{- if and .Values.monitoring.alerts (not (fromYaml .Values.monitoring.alerts).groups) }}
 {{- fail "monitoring.alerts holds no rule groups: give the file with --set-file, not --set" }}
 {{- end }}

@@ -90,6 +90,7 @@ absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
   for (const size_t i : ReadingOrder(plans)) readers[i].AddJobs(jobs, pieces);
   jobs.insert(jobs.end(), pieces.begin(), pieces.end());
   EMBAG_RETURN_IF_ERROR(RunJobs(jobs, options.threads));
+  if (options.disk != nullptr) options.disk->cache.Resize();
 
   std::vector<TableSchema> schemas;
   std::vector<Table> tables;

@@ -1,5 +1,6 @@
 #include "server/engine/query/updater.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -120,6 +121,9 @@ absl::StatusOr<Updater::Checked> Updater::Check(const UpdateCall& call, CallReco
 
 absl::StatusOr<Answer> Updater::Apply(Checked checked, const Caller& caller) const {
   caller.record.Begin(CallRecord::kCompute);
+  if (!std::ranges::all_of(checked.request.changes, &TableChange::erase)) {
+    EMBAG_RETURN_IF_ERROR(checked.model->memory().CheckRoomForUpdates());
+  }
   checked.request.keep_waiting = [&] { return caller.Check(); };
   EMBAG_ASSIGN_OR_RETURN(const uint64_t revision, state_->Update(*checked.model, checked.version,
                                                                  std::move(checked.request)));

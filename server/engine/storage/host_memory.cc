@@ -6,6 +6,10 @@
 namespace embag {
 namespace {
 
+constexpr const char* kWayOut =
+    " of --host-memory-limit are free; raise that, or write the updates into a new version with "
+    "--fold-into";
+
 TableMemory Leased(TableMemory memory, HostMemory::Lease lease) {
   if (lease == nullptr) return memory;
   void* const address = memory.get();
@@ -27,19 +31,32 @@ absl::StatusOr<HostMemory::Lease> HostMemory::Take(int64_t bytes) {
   do {
     if (bytes <= limit_bytes_ - used) continue;
     return absl::ResourceExhaustedError(absl::StrCat(
-        "it needs ", bytes, " more bytes of memory, but ", limit_bytes_ - used,
-        " of --host-memory-limit are free; raise that, or if updated rows fill it, write them "
-        "into a new version with --fold-into"));
+        "it needs ", bytes, " more bytes of memory, but ", limit_bytes_ - used, kWayOut));
   } while (!used_bytes_.compare_exchange_weak(used, used + bytes));
   const Lease lease(this, [this, bytes](void*) { used_bytes_ -= bytes; });
   shrink_cache_();
   return lease;
 }
 
-absl::StatusOr<TableMemory> HostMemory::Allocate(int64_t bytes) {
+absl::StatusOr<TableMemory> HostMemory::AllocateForUpdates(int64_t bytes) {
   EMBAG_ASSIGN_OR_RETURN(Lease lease, Take(bytes));
   EMBAG_ASSIGN_OR_RETURN(TableMemory memory, AllocateBlock(bytes));
-  return Leased(std::move(memory), std::move(lease));
+  if (lease == nullptr) return memory;
+  update_bytes_ += bytes;
+  return Leased(std::move(memory),
+                Lease(this, [this, bytes, lease](void*) { update_bytes_ -= bytes; }));
+}
+
+absl::Status HostMemory::CheckRoomForUpdates() const {
+  if (free_bytes() >= update_bytes_ / 2) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("updated rows take ", update_bytes_.load(),
+                                                   " bytes of memory, and only ", free_bytes(),
+                                                   kWayOut));
+}
+
+absl::StatusOr<TableMemory> HostMemory::Allocate(int64_t bytes) {
+  EMBAG_ASSIGN_OR_RETURN(const std::vector<TableMemory> blocks, Allocate({&bytes, 1}));
+  return blocks.front();
 }
 
 absl::StatusOr<std::vector<TableMemory>> HostMemory::Allocate(std::span<const int64_t> sizes) {

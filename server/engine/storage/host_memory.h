@@ -35,14 +35,21 @@ class HostMemory {
   // These fail with RESOURCE_EXHAUSTED past the limit. They may wait for calls that are reading the
   // cache, so such a call must not use them.
   absl::StatusOr<Lease> Take(int64_t bytes);
-  // As AllocateBlock and AllocateTableMemory.
-  absl::StatusOr<TableMemory> Allocate(int64_t bytes);
+  // As AllocateTableMemory, for what a load needs.
   absl::StatusOr<std::vector<TableMemory>> Allocate(std::span<const int64_t> sizes);
+  absl::StatusOr<TableMemory> Allocate(int64_t bytes);
+  // As AllocateBlock, for what a table gains from updates.
+  absl::StatusOr<TableMemory> AllocateForUpdates(int64_t bytes);
+
+  // Fails once updates have taken two thirds of the memory that the loads left. A restart replays
+  // them in other steps, and may need the rest for that.
+  absl::Status CheckRoomForUpdates() const;
 
  private:
   const int64_t limit_bytes_;
   const std::function<void()> shrink_cache_;
   std::atomic<int64_t> used_bytes_ = 0;
+  std::atomic<int64_t> update_bytes_ = 0;  // Of those.
 };
 
 }  // namespace embag

@@ -50,7 +50,9 @@ class HostStore final : public RowStore {
   }
 
  private:
-  absl::StatusOr<TableMemory> Allocate(int64_t bytes) override { return memory().Allocate(bytes); }
+  absl::StatusOr<TableMemory> Allocate(int64_t bytes) override {
+    return memory().AllocateForUpdates(bytes);
+  }
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ absl::StatusOr<std::shared_ptr<KeyIndex>> KeyIndex::Create(int64_t keys, HostMem
     return absl::ResourceExhaustedError(
         absl::StrCat("it would have ", keys, " keys, but a table holds at most ", kMaxKeys));
   }
-  EMBAG_ASSIGN_OR_RETURN(TableMemory block, memory.Allocate(BytesFor(keys)));
+  EMBAG_ASSIGN_OR_RETURN(TableMemory block, memory.AllocateForUpdates(BytesFor(keys)));
   const auto index = std::make_shared<KeyIndex>(keys, std::move(block));
   const auto insert = [&](int64_t key, int64_t row) { index->Insert(key, row); };
   if (keys_of != nullptr) keys_of->ForEachIn(0, keys_of->slots(), insert);

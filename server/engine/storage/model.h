@@ -56,6 +56,7 @@ class Model : public ModelSchema {
   // an update needs its room in the overlay.
   void KeepRevisionsFor(Clock::duration time);
 
+  HostMemory& memory() const { return Read()->table(tables().front()).store->memory(); }
   Revision revision() const { return Read()->revision; }
   VersionStatus Status() const;
 

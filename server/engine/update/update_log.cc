@@ -144,6 +144,7 @@ absl::Status ReplayRecords(const LogFile& file, const LogHead& head, uint64_t st
   uint64_t bytes = 0;
   Revision revision;
   const uint64_t from = done.position;
+  const HostMemory& memory = model.memory();
   const auto add = [&](LogRecord& record) -> absl::Status {
     const RecordInfo& info = record.info;
     if (info.from != done.position) return out_of_reach();
@@ -151,7 +152,8 @@ absl::Status ReplayRecords(const LogFile& file, const LogHead& head, uint64_t st
     revision = {info.to - start, WallTime(std::chrono::microseconds(info.microseconds))};
     bytes += RecordBytes(record.ids.size(), 0) + record.rows.size() + record.key_text.size();
     EMBAG_ASSIGN_OR_RETURN(changes.emplace_back(), ToChange(model, record));
-    if (bytes < kReplayedBytesAtOnce) return absl::OkStatus();
+    if (bytes < std::min<uint64_t>(kReplayedBytesAtOnce, memory.free_bytes() / 16))
+      return absl::OkStatus();
     bytes = 0;
     return model.Apply(std::exchange(changes, {}), revision);
   };

@@ -159,6 +159,7 @@ void ModelKeeper::Poll() {
       Versions dropped = std::exchange(served_, {});
       lock.unlock();
       Free(dropped);
+      if (options_.load.disk != nullptr) options_.load.disk->cache.Resize();
     });
   }
   if (!IsRunning(reconciling_)) {
@@ -462,7 +463,6 @@ absl::Status ModelKeeper::Load(uint64_t number, Folder& folder, bool is_accepted
   const bool serves_already = request.replaced != nullptr &&
                               request.replaced->model()->fingerprint() == fingerprints_[number];
   if (folder.held_back && !serves_already) return absl::OkStatus();
-  if (options_.load.disk != nullptr) options_.load.disk->cache.Resize();
   if (current != nullptr) {
     const Model& before = replaced == nullptr ? *current : *replaced->model();
     version->model()->ShareUsageWith(before);

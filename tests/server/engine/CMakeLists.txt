@@ -1,3 +1,4 @@
 embag_test(engine
-  SOURCES key_order_test.cc snapshot_property_test.cc snapshot_test.cc
+  SOURCES disk_faults_test.cc key_order_test.cc row_cache_test.cc snapshot_property_test.cc
+          snapshot_test.cc
   LIBRARIES embag::engine embag::gpu embag::simulator)

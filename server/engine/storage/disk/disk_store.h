@@ -89,7 +89,9 @@ class DiskStore final : public RowStore {
  private:
   DiskStore(LoadedRows loaded, Source source, Disk& disk, const RowCache::Table& keys);
 
-  absl::StatusOr<TableMemory> Allocate(int64_t bytes) override { return memory().Allocate(bytes); }
+  absl::StatusOr<TableMemory> Allocate(int64_t bytes) override {
+    return memory().AllocateForUpdates(bytes);
+  }
 
   Disk& disk_;
   const TableSchema* schema_ = nullptr;
