@@ -167,6 +167,9 @@ void AddDiskFlags(CLI::App& app, DiskOptions& disk) {
               "Memory for the row cache; default: all that the tables leave")
       ->default_str("")
       ->needs(limit);
+  AddFlag(app, "disk-queue-depth", disk.reader.aio_depth,
+          "Reads in flight, for each thread that reads the disk")
+      ->check(Between(1, 1024));
   FromEnvironment(
       app.add_flag("--trust-checksums", disk.trusts_checksums,
                    "Do not read a table on disk at the load, if its file has checksums"))

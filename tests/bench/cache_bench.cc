@@ -41,7 +41,7 @@ extern "C" double Embag(const int64_t* ids, int64_t count, int64_t rows, int64_t
     const RowCache::Pin pin = cache.NewPin();
     RowAddress found = nullptr;
     cache.Find(pin, {&row.key, 1}, {&found, 1});
-    if (found == nullptr) cache.Offer({&row, 1});
+    found == nullptr ? cache.Offer({&row, 1}) : cache.CountUses({&found, 1});
     return found != nullptr;
   });
   *held = cache.rows();

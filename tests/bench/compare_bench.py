@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-PARTS = ["pool", "server", "latency", "threads", "score", "growth", "load"]
+PARTS = ["pool", "server", "latency", "threads", "score", "disk", "cache", "growth", "load"]
 HERE = Path(__file__).resolve().parent
 
 

@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import harness
@@ -69,13 +70,18 @@ def read_cold(server, rows, count=COLD_IDS, table=COLD_TABLE):
     return count / (time.perf_counter() - start)
 
 
-def fio(path, size):
+def fio_command(path, depth, *more):
     """One thread, as the server has, that submits and reaps in batches."""
-    flags = f"""--name=cold --filename={path} --readonly --size={size} --rw=randread --direct=1
-        --ioengine=libaio --bs=4k --iodepth=128 --iodepth_batch_submit=32 --norandommap
-        --iodepth_batch_complete_max=128 --randseed={RANDOM.integers(1 << 30)} --invalidate=0
-        --io_size={COLD_IDS * 4096} --output-format=json"""
-    report = subprocess.run(["fio", *flags.split()], check=True, stdout=subprocess.PIPE).stdout
+    flags = f"""--name=cold --filename={path} --readonly --rw=randread --direct=1 --thread
+        --size={mapped_table(path).size} --ioengine=libaio --bs=4k --iodepth={depth}
+        --iodepth_batch_submit={depth // 4} --iodepth_batch_complete_max={depth} --norandommap
+        --randseed={RANDOM.integers(1 << 30)} --invalidate=0 --output-format=json"""
+    return ["fio", *flags.split(), *more]
+
+
+def fio(path):
+    command = fio_command(path, 128, f"--io_size={COLD_IDS * 4096}")
+    report = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
     return json.loads(report)["jobs"][0]["read"]["iops"]
 
 
@@ -112,7 +118,7 @@ def cold_reads(path, options):
     with Server("--device=disk", *flags, path) as server:
         contenders = {
             "embag": lambda: read_cold(server, rows),
-            "fio": lambda: fio(path, rows * ROW_BYTES),
+            "fio": lambda: fio(path),
             "numpy.memmap": memmap,
             f"RocksDB, {threads} threads": lambda: multi_get(threads),
         }
@@ -148,46 +154,64 @@ def saturating(server, rows):
             each.result()
 
 
-def whole_model(path, options):
+def whole_model(path, _):
     evict(path)
     start = time.perf_counter()
     with Server(f"--host-memory-limit={LIMIT}", path) as server:
         load_seconds = time.perf_counter() - start
-        tables = server.models()[0].tables
-        rows = next(table.shape[0] for table in tables if table.name == COLD_TABLE)
-        with saturating(server, rows):
+        devices = [table.device for table in server.models()[0].tables]
+        with saturating(server, len(mapped_table(path))):
             held = -1
             while held < (held := server.metric("embag_row_cache_bytes")):
                 time.sleep(2)
-        resident = [f"--table={table.name}" for table in tables if table.device == "cpu"]
-
-        def p99():
-            report = load_generator.run(
-                server, *resident, "--batch=16", "--rate=500", "--duration=3", "--warm-up=0.2"
-            )
-            return report["latency_ms"]["p99"]
-
-        def p99_beside_the_disk():
-            with saturating(server, rows):
-                return p99()
-
-        quiet, busy = harness.alternate({0: p99, 1: p99_beside_the_disk}, options.rounds).values()
         peak = server.peak_resident_bytes()
     text = (
         f"The model of {path.stat().st_size / 1e9:.1f} GB loads in {load_seconds:.0f} s, with "
-        f"{len(tables) - len(resident)} of its {len(tables)} tables on disk. With a limit of\n"
-        f"2 GiB and a full cache, the server's memory peaks at {peak / GIB:.2f} GiB. Calls to its "
-        f"resident tables\nhave a p99 of {quiet.show(digits=2)} ms, and {busy.show(digits=2)} ms "
-        "while others saturate the disk."
+        f"{devices.count('disk')} of its {len(devices)} tables on disk. With a limit of 2 GiB\n"
+        f"and a full cache, the server's memory peaks at {peak / GIB:.2f} GiB."
     )
-    return text, [
-        page.Target(
-            "Peak memory over the limit and the calls' 1 GiB", peak / (LIMIT + GIB), at_most=1
-        ),
-        page.Target(
-            "p99 of resident tables, disk saturated over quiet", busy.over(quiet), at_most=2
-        ),
-    ]
+    what = "Peak memory, over the limit plus the calls' budget"
+    return text, [page.Target(what, peak / (LIMIT + GIB), at_most=1)]
+
+
+@contextlib.contextmanager
+def saturated_by_fio(path, depth):
+    with subprocess.Popen(fio_command(path, depth, "--time_based", "--runtime=60")) as process:
+        yield
+        process.kill()
+
+
+def neighbours(path, options):
+    """With fio in place of embag's own reads, it shows what the machine itself does to a call."""
+
+    def measure(depth):
+        limits = f"--host-memory-limit={LIMIT}", f"--row-cache-limit={COLD_CACHE_BYTES}"
+        with Server(*limits, f"--disk-queue-depth={depth}", path) as server:
+            tables = [f"--table={t.name}" for t in server.models()[0].tables if t.device == "cpu"]
+            flags = [*tables, "--batch=16", "--rate=500", "--duration=2", "--warm-up=0.3"]
+
+            def p99(beside):
+                with beside():
+                    return load_generator.run(server, *flags)["latency_ms"]["p99"]
+
+            rows = len(mapped_table(path))
+            loads = [
+                contextlib.nullcontext,
+                partial(saturating, server, rows),
+                partial(saturated_by_fio, path, depth),
+            ]
+            turns = {load: partial(p99, load) for load in loads}
+            return *harness.alternate(turns, options.rounds, 0).values(), read_cold(server, rows)
+
+    lines, targets = [], []
+    for depth in [128, 16]:
+        quiet, busy, beside_fio, rate = measure(depth)
+        times = [figure.show(digits=2) for figure in (quiet, busy, beside_fio)]
+        lines.append([depth, f"{rate / 1e3:.0f}", *times])
+        what = f"p99 of resident tables beside a saturated disk, depth {depth}"
+        targets.append(page.Target(what, busy.over(quiet), at_most=2))
+    header = ["queue depth", "thousand rows/s", "p99, ms: quiet", "disk saturated", "by fio"]
+    return harness.table(header, lines), targets
 
 
 def all_hits(folder, options):
@@ -237,9 +261,9 @@ def trusted_start(folder, _):
 
 
 def main():
-    parser = page.parser(__doc__, max_rows=40_000_000, rounds=7)
+    parser = page.parser(__doc__, max_rows=40_000_000, rounds=5)
     parser.add_argument("--model", type=Path, help="one that `embag synth` has made at 8 bits")
-    parser.add_argument("--only", help="the name of one of this script's measuring functions")
+    parser.add_argument("--only", nargs="+", help="the names of this script's measuring functions")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -248,11 +272,17 @@ def main():
             model.symlink_to(options.model.resolve())
         else:
             synth(model, options.max_rows, "--encoding=rowwise_uint8")
-        parts = {whole_model: model, cold_reads: model, all_hits: folder, trusted_start: folder}
+        parts = {
+            whole_model: model,
+            cold_reads: model,
+            neighbours: model,
+            all_hits: folder,
+            trusted_start: folder,
+        }
         results = [
             part(path, options)
             for part, path in parts.items()
-            if options.only in (None, part.__name__)
+            if not options.only or part.__name__ in options.only
         ]
     blocks = [block for block, _ in results] + [page.footnote(harness.setup("numpy"), options)]
     page.publish(options.page, "disk", blocks, [target for _, some in results for target in some])

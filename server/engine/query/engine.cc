@@ -59,6 +59,12 @@ absl::Status Engine::RunStep(Running& call,
   });
 }
 
+absl::Status Engine::Compute(Running& call, const CallContext& context) {
+  absl::Status status = call.run->Compute(context);
+  call.fetch.Finish();
+  return status;
+}
+
 // The rows are let go before the reply is sent.
 void Engine::Finish(Running& call, absl::Status status) {
   call.fetch = RowFetch();
@@ -82,8 +88,7 @@ void Engine::Start(Reading reading, std::unique_ptr<CallRun> run, const Caller& 
   absl::Status status = RunStep(call, [&](const CallContext& context) {
     EMBAG_RETURN_IF_ERROR(call.run->FindRows(context));
     if (!call.fetch.is_complete()) return caller.reserve_bytes(call.fetch.bytes());
-    call.fetch.Finish();
-    return call.run->Compute(context);
+    return Compute(call, context);
   });
   if (!status.ok() || call.fetch.is_complete()) return Finish(call, std::move(status));
   WaitForDisk(std::make_shared<Running>(std::move(call)));
@@ -117,10 +122,7 @@ void Engine::WaitForDisk(const std::shared_ptr<Running>& call) const {
 void Engine::ComputeAndFinish(Running& call) const {
   absl::Status status;
   try {
-    status = RunStep(call, [&](const CallContext& context) {
-      call.fetch.Finish();
-      return call.run->Compute(context);
-    });
+    status = RunStep(call, [&](const CallContext& context) { return Compute(call, context); });
   } catch (const std::bad_alloc&) {
     status = OutOfMemoryError();
   }

@@ -56,6 +56,7 @@ class Engine final : public Backend {
   void ComputeAndFinish(Running& call) const;
   static void Finish(Running& call, absl::Status status);
 
+  static absl::Status Compute(Running& call, const CallContext& context);
   absl::Status RunStep(Running& call,
                        absl::FunctionRef<absl::Status(const CallContext&)> step) const;
   void RunOnModel(const auto& call, const Caller& caller, Responder& responder) const;

@@ -116,7 +116,6 @@ class ScoreRun final : public CallRun {
   absl::Status Compute(const CallContext& context) override {
     QueryVectors queries(plan_, context.caller.reserve_bytes);
     EMBAG_RETURN_IF_ERROR(RunLookupStep(&CallRun::Compute, queries, context));
-    lookup_.reset();
     queries_ = queries.Sum();
     // Candidates that share a row are still different ids.
     const RowIds& exclude = plan_.exclude.all();

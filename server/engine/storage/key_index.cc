@@ -47,7 +47,7 @@ void KeyIndex::Insert(int64_t key, int64_t row) {
     Bucket& bucket = buckets_[at];
     for (int slot = 0; slot < Bucket::kSlots; ++slot) {
       if (bucket.Read(slot).row_plus_one != 0) continue;
-      bucket.keys[slot].store(key, std::memory_order_relaxed);
+      bucket.keys[slot].store(key, std::memory_order_release);
       return bucket.rows_plus_one[slot].store(row + 1, std::memory_order_release);
     }
     bucket.CountPassed(1);

@@ -74,7 +74,10 @@ class KeyIndex final : public RowIndex {
     return kAbsent;
   }
 
-  void Prefetch(int64_t key) const { __builtin_prefetch(&buckets_[HomeOf(key)]); }
+  // Always inlined, because GCC deletes a call to a function that only prefetches.
+  [[gnu::always_inline]] void Prefetch(int64_t key) const {
+    __builtin_prefetch(&buckets_[HomeOf(key)]);
+  }
 
   // Calls `visit(i, row)` for each `keys[i]` in order, with kAbsent for one that is not held.
   template <class Visitor>
@@ -126,7 +129,7 @@ class KeyIndex final : public RowIndex {
     // the key that the slot had before.
     Slot Read(int slot) const {
       return {rows_plus_one[slot].load(std::memory_order_acquire),
-              keys[slot].load(std::memory_order_relaxed)};
+              keys[slot].load(std::memory_order_acquire)};
     }
     void CountPassed(int change);
 

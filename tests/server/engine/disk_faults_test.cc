@@ -71,9 +71,9 @@ class DiskFaults : public DiskHolder, public EngineTest, public testing::WithPar
     options.reader.new_plain_queue = [this] {
       return std::make_unique<FaultyQueue>(NewPlainQueue(), fault);
     };
-    options.reader.new_aio_queue = [this]() -> absl::StatusOr<std::unique_ptr<ReadQueue>> {
+    options.reader.new_aio_queue = [this](int depth) -> absl::StatusOr<std::unique_ptr<ReadQueue>> {
       if (!GetParam()) return absl::PermissionDeniedError("the test refuses Linux AIO");
-      EMBAG_ASSIGN_OR_RETURN(auto real, NewAioQueue());
+      EMBAG_ASSIGN_OR_RETURN(auto real, NewAioQueue(depth));
       return std::make_unique<FaultyQueue>(std::move(real), fault);
     };
     disk = std::make_unique<Disk>(options);

@@ -34,6 +34,7 @@ class RowCacheTest : public testing::Test {
       cache_.Offer({&expected, 1});
       return false;
     }
+    cache_.CountUses({&found, 1});
     EXPECT_TRUE(std::ranges::equal(std::span(found, table.row_bytes), expected.bytes));
     return true;
   }

@@ -51,7 +51,7 @@ absl::StatusOr<std::string> DiskReader::PrepareFor(const OpenFile& file) try {
   };
   const std::lock_guard lock(mutex_);
   while (file.is_direct && aio_refusal_.ok() && std::ssize(aio_.threads) < options_.aio_threads) {
-    auto queue = options_.new_aio_queue();
+    auto queue = options_.new_aio_queue(options_.aio_depth);
     aio_refusal_ = queue.status();
     if (queue.ok()) start(aio_, *std::move(queue));
   }

@@ -46,10 +46,12 @@ class DiskReader {
 
   struct Options {
     int aio_threads = 1;
+    int aio_depth = 128;  // Of each.
     int plain_threads = 32;
     // A batch fails once none of its reads has come back for so long.
     Clock::duration patience = std::chrono::seconds(10);
-    std::function<absl::StatusOr<std::unique_ptr<ReadQueue>>()> new_aio_queue = NewAioQueue;
+    std::function<absl::StatusOr<std::unique_ptr<ReadQueue>>(int depth)> new_aio_queue =
+        NewAioQueue;
     std::function<std::unique_ptr<ReadQueue>()> new_plain_queue = NewPlainQueue;
   };
 

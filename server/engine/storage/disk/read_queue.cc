@@ -3,7 +3,7 @@
 #include <libaio.h>
 #include <unistd.h>
 
-#include <array>
+#include <algorithm>
 #include <cerrno>
 #include <ctime>
 
@@ -12,19 +12,20 @@ namespace {
 
 class AioQueue final : public ReadQueue {
  public:
-  // Twice as many are no faster; see tests/bench/disk_bench.py.
-  static constexpr int kDepth = 128;
-
-  explicit AioQueue(io_context_t context) : context_(context) {}
+  AioQueue(io_context_t context, int depth)
+      : context_(context), requests_(depth), pointers_(depth), events_(depth) {}
   ~AioQueue() override { io_destroy(context_); }
 
-  int depth() const override { return kDepth; }
+  int depth() const override { return static_cast<int>(events_.size()); }
 
   void Run(std::span<FileRead* const> reads, std::vector<FileRead*>& finished) override {
     Submit(reads, finished);
     // Calls that arrive meanwhile wait for this, if the disk is slower still.
     timespec patience{.tv_sec = 0, .tv_nsec = finished.empty() ? 250'000 : 0};
-    const int count = io_getevents(context_, 1, kDepth, events_.data(), &patience);
+    // Starting reads costs less in batches, so it waits for some to end.
+    const int count =
+        io_getevents(context_, in_flight_ / 4 + 1, depth(), events_.data(), &patience);
+    in_flight_ -= std::max(count, 0);
     for (int i = 0; i < count; ++i) {
       finished.emplace_back(static_cast<FileRead*>(events_[i].data))->result =
           static_cast<int64_t>(events_[i].res);
@@ -44,14 +45,16 @@ class AioQueue final : public ReadQueue {
     for (int64_t next = 0; next < std::ssize(reads);) {
       const int started = io_submit(context_, std::ssize(reads) - next, &pointers_[next]);
       if (started <= 0) finished.emplace_back(reads[next])->result = started;
+      in_flight_ += std::max(started, 0);
       next += started <= 0 ? 1 : started;
     }
   }
 
   io_context_t context_;
-  std::array<iocb, kDepth> requests_{};
-  std::array<iocb*, kDepth> pointers_{};
-  std::array<io_event, kDepth> events_{};
+  int in_flight_ = 0;
+  std::vector<iocb> requests_;
+  std::vector<iocb*> pointers_;
+  std::vector<io_event> events_;
 };
 
 class PlainQueue final : public ReadQueue {
@@ -70,11 +73,11 @@ class PlainQueue final : public ReadQueue {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ReadQueue>> NewAioQueue() {
+absl::StatusOr<std::unique_ptr<ReadQueue>> NewAioQueue(int depth) {
   io_context_t context = nullptr;
-  const int result = io_setup(AioQueue::kDepth, &context);
+  const int result = io_setup(depth, &context);
   if (result < 0) return absl::ErrnoToStatus(-result, "the system refuses Linux AIO");
-  return std::make_unique<AioQueue>(context);
+  return std::make_unique<AioQueue>(context, depth);
 }
 
 std::unique_ptr<ReadQueue> NewPlainQueue() { return std::make_unique<PlainQueue>(); }

@@ -32,7 +32,7 @@ class ReadQueue {
 };
 
 // Linux AIO, for files that are open with O_DIRECT. It fails where the system refuses that.
-absl::StatusOr<std::unique_ptr<ReadQueue>> NewAioQueue();
+absl::StatusOr<std::unique_ptr<ReadQueue>> NewAioQueue(int depth);
 // One pread at a time, for any file.
 std::unique_ptr<ReadQueue> NewPlainQueue();
 

@@ -15,10 +15,23 @@ namespace {
 constexpr uint64_t kMissesToEnter = 3;
 constexpr uint8_t kMostUses = 7;
 
+constexpr int64_t kBytesAhead = 4096;
+
 // No process has memory there, so a key can stand in for the address of a row that is on disk.
 constexpr int64_t kFirstKey = int64_t{1} << 62;
 
 int64_t IndexBytes(int64_t rows) { return KeyIndex::BytesFor(rows) + MissCounts::BytesFor(rows); }
+
+// Keeps a count odd while it lasts, as the writer of a sequence lock does.
+class Erasing {
+ public:
+  explicit Erasing(std::atomic<uint64_t>& count) : count_(count) { ++count_; }
+  Erasing(const Erasing&) = delete;
+  ~Erasing() { ++count_; }
+
+ private:
+  std::atomic<uint64_t>& count_;
+};
 
 }  // namespace
 
@@ -51,19 +64,29 @@ RowCache::RowCache(const HostMemory& memory, int64_t most_bytes)
 
 void RowCache::Find(const Pin& pin, std::span<const int64_t> keys,
                     std::span<RowAddress> rows) const {
-  const RowAddress start = segments_.start();
-  pin->index->FindEach(keys, [&](size_t i, int64_t place) {
-    rows[i] = place == KeyIndex::kAbsent ? nullptr : start + (place << unit_shift_);
-    __builtin_prefetch(rows[i]);
+  const RowAddress first_row = segments_.start() + sizeof(Entry);
+  const uint64_t erasures = erasures_.load(std::memory_order_acquire);
+  pin->index->FindEach(keys, [&, shift = unit_shift_](size_t i, int64_t place) {
+    rows[i] = place == KeyIndex::kAbsent ? nullptr : first_row + (place << shift);
   });
+  if (erasures % 2 == 0 && erasures == erasures_.load(std::memory_order_relaxed)) return;
+  // A key that has just taken another's slot may have got that one's row. To look at every entry
+  // always would cost a memory access for each row.
   for (size_t i = 0; i < keys.size(); ++i) {
-    // For a key that is being added or dropped, the index may give another's entry.
-    const auto* const entry = reinterpret_cast<const Entry*>(std::exchange(rows[i], nullptr));
-    if (entry == nullptr || entry->key != keys[i]) continue;
-    rows[i] = entry->row();
+    if (KeyOf(rows[i]) != keys[i]) rows[i] = nullptr;
+  }
+}
+
+void RowCache::CountUses(std::span<const RowAddress> rows) const {
+  constexpr size_t kAhead = 16;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    __builtin_prefetch(reinterpret_cast<const void*>(
+        reinterpret_cast<uintptr_t>(rows[std::min(i + kAhead, rows.size() - 1)]) - 1));
+    if (!segments_.Contains(rows[i])) continue;
     // The hottest rows are never written to, so their lines stay in every core's cache.
-    const uint8_t uses = entry->uses.load(std::memory_order_relaxed);
-    if (uses < kMostUses) entry->uses.store(uses + 1, std::memory_order_relaxed);
+    std::atomic<uint8_t>& uses = reinterpret_cast<const Entry*>(rows[i])[-1].uses;
+    const uint8_t before = uses.load(std::memory_order_relaxed);
+    if (before < kMostUses) uses.store(before + 1, std::memory_order_relaxed);
   }
 }
 
@@ -98,10 +121,15 @@ int64_t RowCache::PlaceOf(const Entry& entry) const {
 }
 
 void RowCache::ForEachEntry(const Segment& segment, const auto& visit) const {
-  for (int64_t at = 0; at < segment.used_bytes;) {
+  const auto take = [&](int64_t& at) -> const Entry& {
     const Entry& entry = *reinterpret_cast<const Entry*>(segment.memory.get() + at);
     at += EntryBytes(entry.row_bytes);
-    visit(entry);
+    return entry;
+  };
+  for (int64_t at = 0, ahead = 0; at < segment.used_bytes;) {
+    while (ahead < std::min(at + kBytesAhead, segment.used_bytes))
+      index_->Prefetch(take(ahead).key);
+    visit(take(at));
   }
 }
 
@@ -151,6 +179,7 @@ void RowCache::DropOldestSegment(Keep keep) {
   const Segment oldest = log_.front();
   current_->dropped.push_back(oldest.memory);
   log_.pop_front();
+  const Erasing erasing(erasures_);
   ForEachEntry(oldest, [&](const Entry& entry) {
     if (index_->Find(entry.key) == KeyIndex::kAbsent) {
       dead_bytes_ -= EntryBytes(entry.row_bytes);
@@ -185,6 +214,7 @@ void RowCache::RemoveTable(const Table& table) {
   --tables_;
   table_rows_ -= table.rows;
   table_entry_bytes_ -= table.rows * EntryBytes(table.row_bytes);
+  const Erasing erasing(erasures_);
   for (const Segment& segment : log_) {
     ForEachEntry(segment, [&](const Entry& entry) {
       if (!table.Has(entry.key)) return;

@@ -50,6 +50,8 @@ class RowCache {
   Pin NewPin() const { return epoch_.Get(); }
   // Sets each of `rows` to the row of that key, or to null. They last as long as `pin`.
   void Find(const Pin& pin, std::span<const int64_t> keys, std::span<RowAddress> rows) const;
+  // Those that Find gave are then kept for longer. It is quickest just after they were read.
+  void CountUses(std::span<const RowAddress> rows) const;
   // The key of a row that Find gave, or -1 for any other address.
   int64_t KeyOf(RowAddress row) const;
   // Considers rows that missed. It never waits, and so may pass over them.
@@ -99,6 +101,7 @@ class RowCache {
   CacheSegments segments_;
   const int unit_shift_;  // The index counts in units of 1 << this many bytes.
   Published<Epoch> epoch_;
+  std::atomic<uint64_t> erasures_ = 0;  // Odd while keys leave the index.
   std::atomic<int64_t> tables_ = 0;
   std::atomic<int64_t> rows_ = 0;
   std::atomic<int64_t> index_bytes_ = 0;

@@ -105,6 +105,7 @@ absl::Status RowFetch::Start(Waiter waiter, Waiter::Clock::time_point deadline) 
 void RowFetch::CountAndOffer() {
   if (pin_ == nullptr) return;
   for (const Part& part : parts_) {
+    if (part.hits != 0) disk_->cache.CountUses(part.rows);
     TableUsage& usage = part.table->usage();
     usage.cache_hits.Add(part.hits);
     usage.cache_misses.Add(part.misses);

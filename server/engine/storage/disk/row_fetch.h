@@ -49,7 +49,7 @@ class RowFetch {
 
   // Reads the rest, as DiskReader::Read does. It may be moved, until that wait begins.
   absl::Status Start(Waiter waiter, Waiter::Clock::time_point deadline);
-  // Call it once all rows are in memory: it counts them, and offers the new ones to the cache.
+  // Call it once the rows have been used: it counts them, and offers the new ones to the cache.
   void Finish() {
     if (!parts_.empty()) CountAndOffer();
   }
