@@ -65,7 +65,7 @@ struct TableInfo {
   DataType dtype = DataType::kFloat32;  // kFloat32 for a quantised table.
   Encoding encoding = Encoding::kPlain;
   uint64_t resident_bytes = 0;
-  std::string device;  // "cpu" or "cuda:N".
+  std::string device;  // "cpu", "cuda:N" or "disk".
 
   // What the model's file declares. Each applies to a feature that does not set its own.
   std::optional<Pooling> pooling;

@@ -123,7 +123,9 @@ void CopyStrided(const std::byte* from, int64_t from_stride, std::byte* to, int6
 // Transposes [rows, columns] values of four bytes, in squares of four, and returns how many rows
 // that covers. It may read three values more. Every processor has these vectors, so there is no
 // dispatch.
-int64_t TransposeSquares(const std::byte* from, int64_t rows, int64_t columns, std::byte* to) {
+int64_t TransposeSquares(const std::byte* from, int64_t rows, int64_t columns, std::byte* to,
+                         Prefetcher& shared) {
+  Prefetcher prefetcher = shared;  // A copy can stay in registers.
   using Four [[gnu::vector_size(16)]] = uint32_t;
   const int64_t whole = rows - rows % 4;
   for (int64_t column = 0; column < columns; column += 4) {
@@ -139,6 +141,7 @@ int64_t TransposeSquares(const std::byte* from, int64_t rows, int64_t columns, s
       };
       const auto low = [](Four a, Four b) { return __builtin_shufflevector(a, b, 0, 4, 1, 5); };
       const auto high = [](Four a, Four b) { return __builtin_shufflevector(a, b, 2, 6, 3, 7); };
+      prefetcher.Advance(4 * std::min<int64_t>(4, columns - column));
       const Four a = load(0);
       const Four b = load(1);
       const Four c = load(2);
@@ -149,13 +152,14 @@ int64_t TransposeSquares(const std::byte* from, int64_t rows, int64_t columns, s
       store(3, high(high(a, c), high(b, d)));
     }
   }
+  shared = prefetcher;
   return whole;
 }
 
 // Copies a block of few columns to `to`, in an order that fills vectors and keeps the totals'
 // order.
 template <size_t kBytes>
-Block Transpose(const Block& block, std::byte* to) {
+Block Transpose(const Block& block, std::byte* to, Prefetcher& prefetcher) {
   const auto [values, groups, rows, columns] = block;
   const auto* from = static_cast<const std::byte*>(values);
   if (rows < kNarrow) {
@@ -169,7 +173,8 @@ Block Transpose(const Block& block, std::byte* to) {
   }
   const int64_t group_bytes = rows * columns * kBytes;
   for (int64_t at = 0; at < groups * group_bytes; at += group_bytes) {
-    const int64_t row = kBytes == 4 ? TransposeSquares(from + at, rows, columns, to + at) : 0;
+    const int64_t row =
+        kBytes == 4 ? TransposeSquares(from + at, rows, columns, to + at, prefetcher) : 0;
     for (int64_t column = 0; column < columns; ++column) {
       CopyStrided<kBytes>(from + at + (row * columns + column) * kBytes, columns,
                           to + at + (column * rows + row) * kBytes, 1, rows - row);
@@ -185,9 +190,12 @@ class Worker {
       : job_(job),
         plan_(plan),
         totals_(job, plan, 2 + std::bit_width<uint64_t>(plan.blocks / kMaxChainedBlocks)) {
+    const bool transposes_squares = job.accumulator_bytes == 4 && plan.columns > 1 &&
+                                    plan.columns < kNarrow && plan.rows >= kNarrow;
     int64_t passes = std::ssize(job.streams);
     for (size_t i = 0; i < job.streams.size(); ++i) {
       if (StartsSource(i) && job.streams[i].source->InPlace() == nullptr) ++passes;
+      if (StartsSource(i) && transposes_squares) ++passes;
     }
     if (!job.memory.empty()) {
       memory_ = reinterpret_cast<uintptr_t>(job.memory.data());
@@ -261,8 +269,8 @@ class Worker {
       block.values = staged_;
     }
     if (block.columns >= kNarrow || (block.columns == 1 && block.rows >= kNarrow)) return block;
-    return job_.accumulator_bytes == 4 ? Transpose<4>(block, transposed_)
-                                       : Transpose<8>(block, transposed_);
+    return job_.accumulator_bytes == 4 ? Transpose<4>(block, transposed_, prefetcher)
+                                       : Transpose<8>(block, transposed_, prefetcher);
   }
 
   alignas(64) std::byte staged_[kBlockBytes + kSpareBytes] = {};

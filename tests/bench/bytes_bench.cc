@@ -133,7 +133,9 @@ void Measure(const char* path, int batch, double seconds, std::span<char*> threa
   const auto answer = [&](const DrawnCall& call) {
     CallWithoutSocket(call.bytes, budget, metrics).Answer(lookup);
   };
-  const auto touch = [&](const DrawnCall& call) { Touch<3>(call.rows, row_bytes); };
+  const auto touch = [&](const DrawnCall& call) {
+    Touch(call.rows, row_bytes, TouchForm::kInHalves);
+  };
   for (const char* count : thread_counts) {
     const double whole = CallsPerSecond(calls, std::stoi(count), seconds, answer);
     fmt::print("{} {}\n", whole, CallsPerSecond(calls, std::stoi(count), seconds, touch));

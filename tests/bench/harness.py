@@ -83,7 +83,11 @@ def setup(*peers):
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
-    machine = f"{models[0] if models else os.uname().machine}, {os.cpu_count()} CPUs"
+    flags = {flag for line in lines if line.startswith("flags") for flag in line.split()}
+    sets = [name for flag, name in [("avx512f", "AVX-512"), ("avx2", "AVX2")] if flag in flags]
+    machine = ", ".join(
+        [*(models or [os.uname().machine])[:1], *sets[:1], f"{os.cpu_count()} CPUs"]
+    )
     return f"{machine}; {versions}" if peers else machine
 
 

@@ -73,11 +73,18 @@ extern "C" bool PoolFeatures(const Feature* first, int count, int threads) {
 }
 
 // What memory allows: brings the same rows into cache, and neither computes nor writes a result.
-// It prefetches into the cache of this level, 1 or 2.
-extern "C" bool TouchRows(const Feature* first, int count, int cache) {
+extern "C" bool TouchRows(const Feature* first, int count, int form) {
   if (!CheckAndResolve(std::span(first, count))) return false;
-  (cache == 1 ? Touch<3> : Touch<2>)(addresses, first->layout().row_bytes());
+  Touch(addresses, first->layout().row_bytes(), static_cast<TouchForm>(form));
   return true;
+}
+
+// Reads a byte of each cache line, from start to end.
+extern "C" void StreamBytes(const volatile std::byte* bytes, int64_t count) {
+#pragma GCC unroll 8
+  for (int64_t at = 0; at < count; at += cpu::kCacheLineBytes) {
+    [[maybe_unused]] const std::byte touched = bytes[at];
+  }
 }
 
 extern "C" void DisableAvx512() { hwy::DisableTargets(HWY_AVX3 | HWY_AVX3_DL); }

@@ -91,7 +91,9 @@ def main():
     cases, shown = itertools.tee(measure_all(options))
     with torch.inference_mode():
         harness.print_table(pool_report.GRID_HEADER, (case.grid_row() for case in shown))
-    pool_report.publish(list(cases), options)
+    stream = huge_pages(1 << 30)
+    stream[:] = 1
+    pool_report.publish(list(cases), pool_native.streaming_rate(stream), options)
 
 
 if __name__ == "__main__":

@@ -41,9 +41,16 @@ def pool(tables, calls, threads=1):
 
 
 def touch_forms(tables, calls):
-    """The loop with each kind of prefetch. Which is faster depends on the processor and the row."""
+    """One for each TouchForm."""
     features = _features(tables, calls, _output(tables, calls))
-    return {f"L{cache}": partial(library.TouchRows, *features, cache) for cache in (1, 2)}
+    return {form: partial(library.TouchRows, *features, form) for form in range(4)}
+
+
+def streaming_rate(memory):
+    """The bytes a second of one plain read through `memory`."""
+    arguments = ctypes.c_void_p(memory.ctypes.data), ctypes.c_int64(memory.nbytes)
+    [seconds] = harness.race({"": partial(library.StreamBytes, *arguments)}).values()
+    return memory.nbytes / seconds.median
 
 
 def seconds_per_call(calls, call, seconds=TURN_SECONDS):

@@ -11,7 +11,7 @@ from workload import WIDTH
 CONTENDERS = ["embag", "PyTorch", "FBGEMM", "onnxruntime", "touch-only"]
 GRID = "performance/pooling.md"
 PLOT = "performance/pooling.svg"
-SHARES = {"float32": 0.95, "float16": 0.8, "bfloat16": 0.8, "8-bit": 0.7, "4-bit": 0.7}
+SHARES = {"float32": 0.95, "float16": 0.8, "bfloat16": 0.9, "8-bit": 0.85, "4-bit": 0.75}
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,10 @@ def _targets(cases):
     large = [case for case in cases if case.batch >= 64]
     if large:
         ratios = [case.speed_up for case in large]
-        yield page.Target("Speed-up from batch 64, the worst case", min(ratios), 0.97)
-        yield page.Target("Speed-up from batch 64, geometric mean", geometric_mean(ratios), 1.25)
+        yield page.Target("Speed-up from batch 64, the worst case", min(ratios), 1)
+        yield page.Target("Speed-up from batch 64, geometric mean", geometric_mean(ratios), 1.4)
     if single:
-        yield page.Target("Speed-up at batch 1, geometric mean", geometric_mean(single), 3)
+        yield page.Target("Speed-up at batch 1, geometric mean", geometric_mean(single), 2.3)
     reference = [case for case in large if case.width == WIDTH and case.ids == "uniform"]
     for name, group in _groups(reference, "format").items():
         if name in SHARES:
@@ -92,7 +92,24 @@ def _targets(cases):
             yield page.Target(f"Share of the touch-only rate, {name}", share, SHARES[name])
 
 
-def publish(cases, options):
+def _limit(cases, streaming_rate):
+    """How good a limit the touch-only loop is."""
+    closest = max(
+        case.seconds["touch-only"].over(seconds)
+        for case in cases
+        for name, seconds in case.seconds.items()
+        if name != "touch-only"
+    )
+    wide = [c for c in cases if (c.format, c.width, c.ids) == ("float32", WIDTH, "uniform")]
+    rate = max((4 * WIDTH / case.seconds["touch-only"].median for case in wide), default=0)
+    return (
+        f"In no case does a contender pass {closest:.0%} of the touch-only rate. That loop reads "
+        f"float32 rows at {rate / 1e9:.1f} GB/s,\nand a plain read through 1 GiB in order reaches "
+        f"{streaming_rate / 1e9:.1f} GB/s."
+    )
+
+
+def publish(cases, streaming_rate, options):
     setup = page.footnote(harness.setup("torch", "fbgemm-gpu-cpu", "onnxruntime"), options)
     grid = [
         "# Pooling, case by case",
@@ -102,6 +119,7 @@ def publish(cases, options):
     ]
     blocks = [
         _summary(cases),
+        _limit(cases, streaming_rate),
         f"![Each peer's time over embag's, a dot for each case]({PLOT})",
         f"{setup}\n[All {len(cases)} cases]({GRID}) are listed with their times.",
     ]

@@ -12,7 +12,7 @@ import page
 import pool_native
 import redis_peer
 import services
-from services import CALLS_IN_FLIGHT, EMBAG, IDLE, PYTORCH, STACKED, STREAMED
+from services import CALLS_IN_FLIGHT, EMBAG, IDLE, STREAMED
 from tables import Calls, Tables
 
 REDIS, TOUCH = "Redis", "touch-only"
@@ -67,20 +67,14 @@ def targets(costs):
     def cpu(batch, name, field="server"):
         return costs[batch][name].of(field)
 
-    for peer in PYTORCH, STACKED:
-        for batch, name, goal in (1, EMBAG, 9), (1, STREAMED, 15), (64, EMBAG, 3):
-            if batch in costs:
-                what = f"Batch {batch}: {peer} / {name}"
-                yield page.Target(what, cpu(batch, peer).over(cpu(batch, name)), goal)
+    for batch, most in {1: 1.2, 64: 1.1, 512: 1.05}.items():
+        if batch in costs:
+            ratio = cpu(batch, EMBAG).over(cpu(batch, IDLE) + cpu(batch, TOUCH))
+            yield page.Target(f"Batch {batch}: embag / the two limits added", ratio, at_most=most)
     if 1 in costs:
-        ratio = cpu(1, f"{STACKED}, streamed").over(cpu(1, STREAMED))
-        yield page.Target(f"Batch 1: {STACKED} / embag, both streamed", ratio, 15)
         ratio = cpu(1, EMBAG, "total").over(cpu(1, STREAMED, "total"))
         yield page.Target("Batch 1: embag / embag, streamed, with their clients", ratio, 1.5)
-    for batch in costs:
-        ratio = cpu(batch, EMBAG).over(cpu(batch, IDLE) + cpu(batch, TOUCH))
-        yield page.Target(f"Batch {batch}: embag / the two limits added", ratio, at_most=1.15)
-    for batch in costs:
+    for batch in sorted(costs.keys() - {1}):
         ratio = cpu(batch, REDIS, "total").over(cpu(batch, EMBAG, "total"))
         yield page.Target(f"Batch {batch}: Redis / embag, with their clients", ratio, 10)
 

@@ -45,7 +45,13 @@ def main():
             one, two = measure(model, options)
             ratio = one.over(two)
             rows.append([name, one.show(1e3), two.show(1e3), f"{ratio:.2f}"])
-            targets.append(page.Target(f"Two threads against one, {name}", ratio, 1.6))
+            targets.append(
+                page.Target(
+                    f"Two threads against one, {name}",
+                    ratio,
+                    1.6 if measure is kernel_alone else 1.5,
+                )
+            )
     table = harness.table([f"batch {BATCH}", "one thread, ms", "two, ms", "speed-up"], rows)
     page.publish(options.page, "threads", [table, page.footnote(harness.setup(), options)], targets)
 

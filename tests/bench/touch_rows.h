@@ -1,3 +1,5 @@
+// The limit that memory sets: loops that read a byte of each cache line of some rows, and compute
+// and write nothing. Which is fastest depends on the processor and the size of a row.
 #pragma once
 
 #include <algorithm>
@@ -10,27 +12,53 @@
 
 namespace embag {
 
-// Reads a byte of each cache line of `rows`, after a prefetch with this locality.
-template <int kLocality>
-void Touch(std::span<const RowAddress> rows, int64_t row_bytes) {
-  const size_t rows_ahead = std::clamp<int64_t>(8192 / row_bytes, 16, 64);
-  const auto for_each_line = [row_bytes](RowAddress row, auto visit) {
-    const auto start = reinterpret_cast<uintptr_t>(row);
-    uintptr_t line = start - start % cpu::kCacheLineBytes;
-    do {
-      visit(reinterpret_cast<const std::byte*>(line));
-      line += cpu::kCacheLineBytes;
-    } while (line < start + row_bytes);
-  };
-  for (size_t i = 0; i < rows.size() + rows_ahead; ++i) {
-    if (i < rows.size()) {
-      for_each_line(rows[i], [](const std::byte* line) { __builtin_prefetch(line, 0, kLocality); });
+enum class TouchForm : uint8_t {
+  kNoPrefetch,
+  kPrefetchToL1,
+  kPrefetchToL2,
+  kInHalves,  // Wide rows in two passes, so that more rows are on their way at once.
+};
+
+// Reads kReads bytes, a line apart, from `first` on in each of rows [begin, end). The count is a
+// constant, since a loop that depends on where a row starts is mispredicted and a third slower.
+template <int kReads, int kLocality>
+void TouchLines(std::span<const RowAddress> rows, size_t begin, size_t end, int64_t first,
+                int64_t last) {
+  constexpr size_t kRowsAhead = kReads > 2 ? 16 : 32;
+  for (size_t i = begin; i < end; ++i) {
+    const RowAddress ahead = rows[std::min(i + kRowsAhead, rows.size() - 1)];
+    const volatile std::byte* const row = rows[i];
+#pragma GCC unroll 9
+    for (int read = 0; read < kReads; ++read) {
+      const int64_t at = read + 1 == kReads ? last : first + read * cpu::kCacheLineBytes;
+      if constexpr (kLocality != 0) __builtin_prefetch(ahead + at, 0, kLocality);
+      [[maybe_unused]] const std::byte touched = row[at];
     }
-    if (i >= rows_ahead) {
-      for_each_line(rows[i - rows_ahead], [](const volatile std::byte* line) {
-        [[maybe_unused]] const std::byte touched = *line;
-      });
+  }
+}
+
+// The rows have at most 512 bytes, and lie in tables that start at a line.
+template <int kReads = 1>
+void Touch(std::span<const RowAddress> rows, int64_t row_bytes, TouchForm form) {
+  constexpr int64_t kLine = cpu::kCacheLineBytes;
+  const bool straddles = row_bytes % kLine != 0 && kLine % row_bytes != 0;
+  if constexpr (kReads < 9) {
+    if (kReads < (row_bytes + kLine - 1) / kLine + (straddles ? 1 : 0)) {
+      return Touch<kReads + 1>(rows, row_bytes, form);
     }
+  }
+  const int64_t last = row_bytes - 1;
+  if (form == TouchForm::kNoPrefetch) return TouchLines<kReads, 0>(rows, 0, rows.size(), 0, last);
+  if (form == TouchForm::kPrefetchToL2) return TouchLines<kReads, 2>(rows, 0, rows.size(), 0, last);
+  if (form == TouchForm::kPrefetchToL1 || kReads % 2 != 0) {
+    return TouchLines<kReads, 3>(rows, 0, rows.size(), 0, last);
+  }
+  constexpr size_t kRowsInPass = 256;
+  constexpr int kHalf = (kReads + 1) / 2;
+  for (size_t begin = 0; begin < rows.size(); begin += kRowsInPass) {
+    const size_t end = std::min(begin + kRowsInPass, rows.size());
+    TouchLines<kHalf, 3>(rows, begin, end, 0, (kHalf - 1) * kLine);
+    TouchLines<kHalf, 3>(rows, begin, end, std::min(kHalf * kLine, last), last);
   }
 }
 

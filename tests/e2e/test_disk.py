@@ -9,6 +9,8 @@ import pytest
 import xxhash
 from numpy.testing import assert_array_equal
 
+from embag.export import erase
+from tests.support.key_text import hashes, listed
 from tests.support.models import (
     FAST_POLLS,
     publish,
@@ -25,7 +27,7 @@ from tests.support.server import (
     wait_for,
     write_model,
 )
-from tests.support.updates import UpdatedServer, set_rows
+from tests.support.updates import UpdatedServer, fold, set_rows
 from tests.support.wire import pb
 
 MIB = 1 << 20
@@ -281,11 +283,39 @@ def test_updated_rows_take_the_caches_memory_and_then_are_refused(serve, path, t
         assert_array_equal(values(server, range(16_384)), expected)
 
     folded = tmp_path / "folded.safetensors"
-    fold = [SERVER, *LIMIT, f"--state-dir={tmp_path}/state", f"--fold-into={folded}", path]
-    subprocess.run(fold, check=True)
+    command = [SERVER, *LIMIT, f"--state-dir={tmp_path}/state", f"--fold-into={folded}", path]
+    subprocess.run(command, check=True)
     assert_array_equal(values(serve(folded), range(16_384)), expected)
     with UpdatedServer(tmp_path, *LIMIT, path) as server:  # What it took, it can load again.
         assert_array_equal(values(server, range(16_384)), expected)
+
+
+def test_an_erasure_takes_effect_when_deltas_have_filled_the_memory(serve, tmp_path):
+    version = publish(tmp_path / "shop", 1, {"big": table(4, start=1)})
+    server = serve(*LIMIT, FAST_POLLS, version.parent)
+    for number in range(1, 30):
+        ids = list(range(200 * number, 200 * number + 200))
+        publish_delta(version, number, {"big": table(4)[ids], "big.keys": ids})
+    wait_for_failure(server, "--fold-into")
+    erase(version.parent, "big", range(16_000))
+    wait_for(lambda: not any(values(server, range(16_000))))
+    assert values(server, [16_000]) == [16_001]
+
+
+def test_inserted_text_keys_stay_within_the_limit_and_their_fold_goes_live(tmp_path):
+    words = [b"word %d" % i for i in range(20_000)]
+    shop = tmp_path / "shop"
+    tensors = {"big": table(5)[:20_000], "big.keys": hashes(words), "big.keys.text": listed(words)}
+    publish(shop, 1, tensors)
+    limit = [*LIMIT, "--host-memory-limit=4MiB"]
+    with UpdatedServer(tmp_path, *limit, FAST_POLLS, shop) as server:
+        with refused("RESOURCE_EXHAUSTED", "--fold-into"):
+            for batch in range(100):
+                keys = [(b"%d %d" % (batch, i)).ljust(500) for i in range(50)]
+                server.update(set_rows("big", [], table(1)[:50], keys=keys), version=1)
+        assert 5 < batch < 60
+        fold(shop, *limit, f"--state-dir={server.state}").rename(shop / "2")
+        wait_for_model(server, version=2, failures=[])
 
 
 def test_a_model_too_large_for_the_machine_names_the_flag_and_is_served_with_it(serve, tmp_path):

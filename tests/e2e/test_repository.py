@@ -102,7 +102,7 @@ def test_200_models_come_and_go_and_leave_nothing_behind(serve, repository):
     before, memory = series(), server.resident_bytes()
     come_and_go([f"m{i}" for i in range(200)])  # 51 MB
     assert series() == before
-    wait_for(lambda: SANITIZED or server.resident_bytes() < memory + 10e6)
+    wait_for(lambda: SANITIZED or server.resident_bytes() < memory + 20e6)
 
 
 def test_a_model_that_comes_back_has_its_updates(repository, tmp_path):

@@ -73,7 +73,7 @@ absl::Status DiskTables::Choose(std::span<const TablePlan* const> plans, int64_t
   }
   const std::vector<bool> on_disk =
       PlaceOnDisk(costs, {disk_.memory.limit_bytes(), free_bytes - fixed_bytes, fixed_bytes,
-                          disk_.cache.tables() != 0});
+                          disk_.cache.tables() != 0, options_.has_versions});
   for (size_t i = 0; i < candidates.size(); ++i) {
     if (on_disk[i] || disk_.options.takes_all_tables) chosen_.insert(candidates[i]);
   }

@@ -51,6 +51,7 @@ struct LoadOptions {
   Gpu* gpu = nullptr;
   // If set, tables stay in their files as its options say. It must outlive the model.
   Disk* disk = nullptr;
+  bool has_versions = false;  // Then memory is left for the next one.
   // Receives a line for each tensor that is skipped, and each setting that has no table.
   std::function<void(const std::string&)> warn = [](const std::string&) {};
   // Is given each file once its header has been read. A failure ends the load.

@@ -1,6 +1,5 @@
 #include "server/engine/query/updater.h"
 
-#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -121,9 +120,7 @@ absl::StatusOr<Updater::Checked> Updater::Check(const UpdateCall& call, CallReco
 
 absl::StatusOr<Answer> Updater::Apply(Checked checked, const Caller& caller) const {
   caller.record.Begin(CallRecord::kCompute);
-  if (!std::ranges::all_of(checked.request.changes, &TableChange::erase)) {
-    EMBAG_RETURN_IF_ERROR(checked.model->memory().CheckRoomForUpdates());
-  }
+  EMBAG_RETURN_IF_ERROR(checked.model->CheckMemoryFor(checked.request.changes));
   checked.request.keep_waiting = [&] { return caller.Check(); };
   EMBAG_ASSIGN_OR_RETURN(const uint64_t revision, state_->Update(*checked.model, checked.version,
                                                                  std::move(checked.request)));

@@ -26,7 +26,7 @@ HostMemory& HostMemory::Unlimited() {
 }
 
 absl::StatusOr<HostMemory::Lease> HostMemory::Take(int64_t bytes) {
-  if (limit_bytes_ == INT64_MAX || bytes == 0) return nullptr;
+  if (!has_limit() || bytes == 0) return nullptr;
   int64_t used = used_bytes_;
   do {
     if (bytes <= limit_bytes_ - used) continue;
@@ -38,20 +38,26 @@ absl::StatusOr<HostMemory::Lease> HostMemory::Take(int64_t bytes) {
   return lease;
 }
 
-absl::StatusOr<TableMemory> HostMemory::AllocateForUpdates(int64_t bytes) {
-  EMBAG_ASSIGN_OR_RETURN(Lease lease, Take(bytes));
-  EMBAG_ASSIGN_OR_RETURN(TableMemory memory, AllocateBlock(bytes));
-  if (lease == nullptr) return memory;
+absl::StatusOr<HostMemory::Lease> HostMemory::TakeForUpdates(int64_t bytes) {
+  EMBAG_ASSIGN_OR_RETURN(const Lease lease, Take(bytes));
+  if (lease == nullptr) return lease;
   update_bytes_ += bytes;
-  return Leased(std::move(memory),
-                Lease(this, [this, bytes, lease](void*) { update_bytes_ -= bytes; }));
+  return Lease(this, [this, bytes, lease](void*) { update_bytes_ -= bytes; });
 }
 
-absl::Status HostMemory::CheckRoomForUpdates() const {
-  if (free_bytes() >= update_bytes_ / 2) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat("updated rows take ", update_bytes_.load(),
-                                                   " bytes of memory, and only ", free_bytes(),
-                                                   kWayOut));
+absl::StatusOr<TableMemory> HostMemory::AllocateForUpdates(int64_t bytes) {
+  EMBAG_ASSIGN_OR_RETURN(Lease lease, TakeForUpdates(bytes));
+  EMBAG_ASSIGN_OR_RETURN(TableMemory memory, AllocateBlock(bytes));
+  return Leased(std::move(memory), std::move(lease));
+}
+
+absl::Status HostMemory::CheckRoomForUpdates(int64_t more_bytes, int64_t reserved_bytes) const {
+  if (free_bytes() - reserved_bytes - more_bytes >= (update_bytes_ + more_bytes) / 2) {
+    return absl::OkStatus();
+  }
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "updates take ", update_bytes_.load(), " bytes of memory, this one may need ", more_bytes,
+      " and the next version ", reserved_bytes, ", but only ", free_bytes(), kWayOut));
 }
 
 absl::StatusOr<TableMemory> HostMemory::Allocate(int64_t bytes) {

@@ -28,6 +28,7 @@ class HostMemory {
       int64_t limit_bytes, std::function<void()> shrink_cache = [] {})
       : limit_bytes_(limit_bytes), shrink_cache_(std::move(shrink_cache)) {}
 
+  bool has_limit() const { return limit_bytes_ != INT64_MAX; }
   int64_t limit_bytes() const { return limit_bytes_; }
   int64_t used_bytes() const { return used_bytes_; }
   int64_t free_bytes() const { return limit_bytes_ - used_bytes_; }
@@ -38,12 +39,13 @@ class HostMemory {
   // As AllocateTableMemory, for what a load needs.
   absl::StatusOr<std::vector<TableMemory>> Allocate(std::span<const int64_t> sizes);
   absl::StatusOr<TableMemory> Allocate(int64_t bytes);
-  // As AllocateBlock, for what a table gains from updates.
+  // As Take and AllocateBlock, for what a table gains from updates.
+  absl::StatusOr<Lease> TakeForUpdates(int64_t bytes);
   absl::StatusOr<TableMemory> AllocateForUpdates(int64_t bytes);
 
-  // Fails once updates have taken two thirds of the memory that the loads left. A restart replays
-  // them in other steps, and may need the rest for that.
-  absl::Status CheckRoomForUpdates() const;
+  // Fails if, after `more_bytes`, updates would have over two thirds of the memory that the loads
+  // and `reserved_bytes` leave. A restart replays them in other steps, and may need the rest.
+  absl::Status CheckRoomForUpdates(int64_t more_bytes, int64_t reserved_bytes) const;
 
  private:
   const int64_t limit_bytes_;

@@ -1,5 +1,6 @@
 #include "server/engine/storage/key_index.h"
 
+#include <array>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -68,7 +69,30 @@ void KeyIndex::Erase(int64_t key) {
 
 std::span<const int64_t> KeyIndex::FindRows(std::span<const int64_t> keys,
                                             std::span<int64_t> room) const {
-  FindEach(keys, [room](size_t i, int64_t row) { room[i] = row; });
+  // A key that is not in its own bucket is put off until the next bucket has been prefetched. To
+  // follow it at once would stall the loop for as long as ten other keys take.
+  constexpr size_t kBlock = 256;
+  std::array<uint16_t, kBlock> put_off;  // NOLINT(*-member-init)
+  const Bucket* const buckets = buckets_.data();
+  const auto prefetch = [&](size_t i) {
+    room[i] = static_cast<int64_t>(HomeOf(keys[i]));
+    __builtin_prefetch(&buckets[room[i]]);
+  };
+  for (size_t i = 0; i < std::min(kAhead, keys.size()); ++i) prefetch(i);
+  for (size_t first = 0; first < keys.size(); first += kBlock) {
+    size_t count = 0;
+    for (size_t i = first; i < std::min(first + kBlock, keys.size()); ++i) {
+      if (i + kAhead < keys.size()) prefetch(i + kAhead);
+      const Bucket* const bucket = &buckets[room[i]];
+      const uint32_t found = bucket->Find(keys[i]);
+      const bool goes_on = (found == 0) & (bucket->passed.load(std::memory_order_relaxed) != 0);
+      __builtin_prefetch(bucket + goes_on);
+      put_off[count] = i - first;
+      count += goes_on;
+      room[i] = int64_t{found} - 1;
+    }
+    for (const size_t i : std::span(put_off).first(count)) room[first + i] = Find(keys[first + i]);
+  }
   return room;
 }
 

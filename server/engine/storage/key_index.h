@@ -59,13 +59,7 @@ class KeyIndex final : public RowIndex {
     size_t at = home;
     do {
       const Bucket& bucket = buckets_[at];
-      uint32_t found = 0;
-      // Without branches, which would be mispredicted for most keys.
-#pragma GCC unroll 5
-      for (int slot = 0; slot < Bucket::kSlots; ++slot) {
-        const Slot held = bucket.Read(slot);
-        found |= held.row_plus_one & -static_cast<uint32_t>(held.key == key);
-      }
+      const uint32_t found = bucket.Find(key);
       if (found != 0 || bucket.passed.load(std::memory_order_relaxed) == 0) {
         return int64_t{found} - 1;
       }
@@ -89,6 +83,7 @@ class KeyIndex final : public RowIndex {
     }
   }
 
+  // It is faster than FindEach.
   std::span<const int64_t> FindRows(std::span<const int64_t> keys,
                                     std::span<int64_t> room) const override;
 
@@ -130,6 +125,16 @@ class KeyIndex final : public RowIndex {
     Slot Read(int slot) const {
       return {rows_plus_one[slot].load(std::memory_order_acquire),
               keys[slot].load(std::memory_order_acquire)};
+    }
+    // The row plus one, or 0. Without branches, which would be mispredicted for most keys.
+    uint32_t Find(int64_t key) const {
+      uint32_t found = 0;
+#pragma GCC unroll 5
+      for (int slot = 0; slot < kSlots; ++slot) {
+        const Slot held = Read(slot);
+        found |= held.row_plus_one & -static_cast<uint32_t>(held.key == key);
+      }
+      return found;
     }
     void CountPassed(int change);
 

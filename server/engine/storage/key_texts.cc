@@ -5,6 +5,8 @@
 #include <mutex>
 #include <utility>
 
+#include "embag/kernels/status_macros.h"
+#include "server/engine/model/key_text.h"
 #include "server/engine/model/keys.h"
 
 namespace embag {
@@ -36,6 +38,21 @@ std::optional<std::string> KeyTexts::Find(int64_t key, int64_t row) const {
   const std::shared_lock lock(mutex_);
   const auto found = added_.find(key);
   return found == added_.end() ? std::nullopt : std::optional(found->second.text);
+}
+
+absl::Status KeyTexts::Reserve(std::string_view list, HostMemory& memory) {
+  if (!memory.has_limit()) return absl::OkStatus();
+  // A slot in a map that has just doubled, and the heap's share.
+  constexpr int64_t kPerKey = 2 * sizeof(decltype(added_)::value_type) + 32;
+  int64_t needed = added_bytes_ + kPerKey * std::ssize(added_);
+  ForEachKeyText(list,
+                 [&](int64_t, std::string_view text) { needed += std::ssize(text) + kPerKey; });
+  if (needed <= leased_bytes_) return absl::OkStatus();
+  const int64_t more = needed - leased_bytes_ + leased_bytes_ / 16;
+  EMBAG_ASSIGN_OR_RETURN(const HostMemory::Lease lease, memory.TakeForUpdates(more));
+  leases_.push_back(lease);
+  leased_bytes_ += more;
+  return absl::OkStatus();
 }
 
 void KeyTexts::Add(int64_t key, std::string_view text, uint64_t step) {

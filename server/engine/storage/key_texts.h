@@ -6,9 +6,10 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/engine/storage/table_memory.h"
+#include "server/engine/storage/host_memory.h"
 
 namespace embag {
 
@@ -28,6 +29,8 @@ class KeyTexts {
   // `row` is where the index has the key, and may be wrong or -1 for one that is being changed.
   std::optional<std::string> Find(int64_t key, int64_t row) const;
 
+  // Counts against `memory` what adding the keys of `list` may take. For the thread that adds.
+  absl::Status Reserve(std::string_view list, HostMemory& memory);
   // For a key that the update of this step sets.
   void Add(int64_t key, std::string_view text, uint64_t step);
   // For a key that the update of this step has erased. A later one may have set it again.
@@ -45,6 +48,8 @@ class KeyTexts {
   const std::span<int64_t> starts_;  // For each loaded row: where its entry is in `list_`, or -1.
   const std::span<char> list_;
   size_t list_used_ = 0;
+  std::vector<HostMemory::Lease> leases_;
+  int64_t leased_bytes_ = 0;
 
   mutable std::shared_mutex mutex_;  // Guards the rest.
   absl::flat_hash_map<int64_t, Added> added_;

@@ -11,6 +11,7 @@
 #include "common/base/quote.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/model/key_text.h"
+#include "server/engine/storage/disk/table_file.h"
 
 namespace embag {
 namespace {
@@ -97,14 +98,15 @@ absl::StatusOr<Model::Step> Model::Prepare(
       pending.bytes += OverlayBytes(*change);
       table.in_key_order |= change->erase && table.schema->keyed;
     }
-    if (revision) {  // An erasure of keys needs no memory for good, and is not refused for this.
-      EMBAG_ASSIGN_OR_RETURN(pending.lease, table.store->memory().Take(pending.bytes));
-    }
+    // An erasure is never refused for the limit. It needs little.
+    HostMemory& memory = revision ? table.store->memory() : HostMemory::Unlimited();
+    EMBAG_ASSIGN_OR_RETURN(pending.lease, memory.Take(pending.bytes));
     EMBAG_ASSIGN_OR_RETURN(pending.layer,
                            OverlayLayer::Create(own, next->step, *table.store, changes));
-    EMBAG_RETURN_IF_ERROR(table.Add(pending.layer));
+    EMBAG_RETURN_IF_ERROR(table.Add(pending.layer, memory));
     for (const TableChange* change : own) {
       if (!table.key_texts) break;
+      EMBAG_RETURN_IF_ERROR(table.key_texts->Reserve(change->key_text, memory));
       table.AddKeyText(change->key_text, next->table(*table.schema), next->step);
     }
     return absl::OkStatus();
@@ -130,6 +132,34 @@ void Model::ReplaceStore(const TableSchema& schema,
   }
   CopyBack();
   if (const std::lock_guard short_lock(mutex_); HasWork()) WakeWorker();
+}
+
+int64_t Model::LeastBytesToLoad() const {
+  int64_t bytes = 0;
+  for (const auto snapshot = Read(); const TableSchema& schema : tables()) {
+    const Table& table = snapshot->table(schema);
+    bytes += table.index->bytes() + (table.key_texts ? table.key_texts->bytes() : 0);
+    if (!table.store->on_host()) continue;
+    bytes += TableFile::ChecksumBytes({.bytes = schema.rows() * schema.layout.row_bytes()});
+    if (schema.keyed && schema.shard.count > 1) bytes += table.rows * int64_t{sizeof(int64_t)};
+  }
+  return bytes;
+}
+
+absl::Status Model::CheckMemoryFor(std::span<const TableChange> changes) const {
+  if (!memory().has_limit()) return absl::OkStatus();
+  int64_t bytes = 0;
+  for (const auto snapshot = Read(); const TableChange& change : changes) {
+    const Table& table = snapshot->table(*change.table);
+    const bool on_disk = table.store->on_disk() != nullptr;
+    if (change.table->keyed && change.erase) continue;
+    // Rows in memory are overwritten where they are.
+    std::vector<RowAddress> rows(change.table->keyed && !on_disk ? change.ids.size() : 0);
+    if (on_disk || !table.FindRows(std::span(change.ids).first(rows.size()), rows)) {
+      bytes += OverlayBytes(change);
+    }
+  }
+  return bytes == 0 ? absl::OkStatus() : memory().CheckRoomForUpdates(bytes, LeastBytesToLoad());
 }
 
 bool Model::HasRoomFor(std::span<const TableChange> changes) const {

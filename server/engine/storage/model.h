@@ -76,6 +76,11 @@ class Model : public ModelSchema {
   void ReplaceStore(const TableSchema& schema,
                     absl::FunctionRef<std::shared_ptr<RowStore>()> replace);
 
+  // The memory that a version like this one needs with all its rows on disk.
+  int64_t LeastBytesToLoad() const;
+  // RESOURCE_EXHAUSTED if `changes` would take memory that a restart or the next version needs.
+  absl::Status CheckMemoryFor(std::span<const TableChange> changes) const;
+
   // Whether Apply would find room in the overlay now.
   bool HasRoomFor(std::span<const TableChange> changes) const;
 

@@ -40,6 +40,7 @@ absl::StatusOr<OverlayLayer::Pointer> OverlayLayer::Create(
       const auto zeros = std::make_shared<std::vector<std::byte>>(row_bytes);
       layer->memory_.push_back(zeros);
       EMBAG_ASSIGN_OR_RETURN(erased, stage(*zeros));
+      erased.is_zeros = true;
     }
     layer->Add(change.ids, [&](size_t) { return erased; });
   }
@@ -68,7 +69,8 @@ void OverlayLayer::Add(std::span<const int64_t> ids, absl::FunctionRef<Row(size_
     const Row row = row_of(i);
     if (rows_.empty() || rows_.back().address != row.address) rows_.push_back(row);
     ids_->Insert(ids[i], std::ssize(rows_) - 1);
-    rows_set_ += row.is_erased() ? 0 : 1;
+    writes_.all += row.is_erased() ? 0 : 1;
+    writes_.with_values += row.is_erased() || row.is_zeros ? 0 : 1;
   }
 }
 
@@ -94,12 +96,6 @@ void OverlayLayer::ForEachBlock(BlockVisitor visit) const {
     return true;
   });
   if (!ids.empty()) visit(ids, rows);
-}
-
-int64_t Overlay::rows_set() const {
-  int64_t rows = 0;
-  for (const OverlayLayer::Pointer& layer : layers_) rows += layer->rows_set();
-  return rows;
 }
 
 const OverlayLayer::Row* Overlay::Find(int64_t id) const {

@@ -42,6 +42,7 @@ class OverlayLayer {
 
     RowAddress address = &kNoRow;  // For the store's kernels.
     RowAddress on_host = nullptr;  // The same bytes.
+    bool is_zeros = false;         // Erased, in a dense table.
   };
   using BlockVisitor =
       absl::FunctionRef<void(std::span<const int64_t> ids, std::span<const Row> rows)>;
@@ -55,8 +56,8 @@ class OverlayLayer {
   uint64_t step() const { return step_; }  // The last that it holds.
   // The entries of all its parts, also those for the same id: what it costs to merge it again.
   int64_t size() const { return size_; }
-  // How many of its ids it sets, and does not erase.
-  int64_t rows_set() const { return rows_set_; }
+  // What copying it into place takes.
+  const WriteCounts& writes() const { return writes_; }
   // What Merge made it of, or nothing.
   std::span<const Pointer> parts() const { return parts_; }
 
@@ -72,7 +73,7 @@ class OverlayLayer {
 
   uint64_t step_ = 0;
   int64_t size_ = 0;
-  int64_t rows_set_ = 0;
+  WriteCounts writes_;
   std::shared_ptr<KeyIndex> ids_;  // Gives positions in `rows_`.
   std::vector<Row> rows_;
   std::vector<Pointer> parts_;
@@ -88,8 +89,6 @@ class Overlay {
   // Oldest first.
   std::span<const OverlayLayer::Pointer> layers() const { return layers_; }
 
-  // An id counts once for each layer that sets it.
-  int64_t rows_set() const;
   // The newest entry for `id`, or null.
   const OverlayLayer::Row* Find(int64_t id) const;
 

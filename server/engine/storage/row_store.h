@@ -24,6 +24,11 @@ struct TableSchema;
 // Its address stands for a missing row. No row has it, not even in a table of no bytes.
 inline constexpr std::byte kNoRow{};
 
+struct WriteCounts {
+  int64_t all = 0;
+  int64_t with_values = 0;  // The others write zeros.
+};
+
 // What a store begins with.
 struct LoadedRows {
   TensorView tensor;  // The rows that this server holds. It points into `memory`.
@@ -77,8 +82,10 @@ class RowStore {
   // Takes over those beyond the loaded ones from a store that it replaces. It has none yet.
   void ShareSpareRowsOf(const RowStore& other);
 
-  // Makes sure that writing this many rows will not fail for lack of memory.
-  virtual absl::Status ReserveWrites(int64_t /*rows*/) { return absl::OkStatus(); }
+  // Makes sure that these writes will not fail for lack of memory.
+  virtual absl::Status ReserveWrites(const WriteCounts& /*rows*/, HostMemory& /*for_indexes*/) {
+    return absl::OkStatus();
+  }
   virtual absl::Status Write(std::span<const RowWrite> writes) = 0;
   // Lets the kernels read `rows` before they are written. `rows` must outlive the result.
   virtual absl::StatusOr<std::shared_ptr<const void>> Stage(std::span<const std::byte> rows) = 0;

@@ -113,7 +113,7 @@ void Table::AddKeyText(std::string_view list, const Table& before, uint64_t step
   });
 }
 
-absl::Status Table::Add(const OverlayLayer::Pointer& layer) {
+absl::Status Table::Add(const OverlayLayer::Pointer& layer, HostMemory& for_indexes) {
   if (schema->keyed) {
     layer->ForEachBlock([&](std::span<const int64_t> ids, auto changed) {
       std::vector<RowAddress> before(ids.size());
@@ -127,12 +127,18 @@ absl::Status Table::Add(const OverlayLayer::Pointer& layer) {
     if (rows > std::min(keys().capacity(), KeyIndex::kMaxKeys)) {
       // Older snapshots keep the old index, which from now on stays as it is.
       const int64_t room = std::max(rows, std::min(rows + rows / 4, KeyIndex::kMaxKeys));
-      EMBAG_ASSIGN_OR_RETURN(index, KeyIndex::Create(room, store->memory(), &keys()));
+      EMBAG_ASSIGN_OR_RETURN(index, KeyIndex::Create(room, for_indexes, &keys()));
     }
     EMBAG_RETURN_IF_ERROR(store->Reserve(rows));
   }
   EMBAG_RETURN_IF_ERROR(overlay.Add(layer));
-  return store->ReserveWrites(overlay.rows_set());
+  // Each layer makes room for itself and those before it, so an erase needs none for rows.
+  WriteCounts pending;
+  for (const OverlayLayer::Pointer& each : overlay.layers()) {
+    if (layer->writes().all != 0) pending.all += each->writes().all;
+    if (layer->writes().with_values != 0) pending.with_values += each->writes().with_values;
+  }
+  return store->ReserveWrites(pending, for_indexes);
 }
 
 absl::Status Table::CopyIntoPlace(const OverlayLayer& layer) const {

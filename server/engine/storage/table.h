@@ -46,7 +46,7 @@ struct Table {
   void AddKeyText(std::string_view list, const Table& before, uint64_t step) const;
 
   // Makes this the table after `layer`, and makes room for copying that into place.
-  absl::Status Add(const OverlayLayer::Pointer& layer);
+  absl::Status Add(const OverlayLayer::Pointer& layer, HostMemory& for_indexes);
   // Changes `index` and `store`, for the oldest layer that is not yet there. Every snapshot in use
   // must have that layer in its overlay. After a failure it may be tried again.
   absl::Status CopyIntoPlace(const OverlayLayer& layer) const;

@@ -108,18 +108,18 @@ void WarmCache(const Model& model, const Model& before, const std::stop_token& s
 } catch (const std::bad_alloc&) {  // Then calls warm the cache.
 }
 
-void MoveIntoMemory(Model& model, const KeepOptions& options) try {
+void MoveIntoMemory(Model& model, bool has_versions, const KeepOptions& options) try {
   Disk& disk = *options.load.disk;
   const std::vector<DiskTable> tables = DiskTablesOf(model);
   if (tables.empty() || disk.options.takes_all_tables) return;
   std::unique_lock placing(disk.placing);
-  MemoryRoom room{disk.memory.limit_bytes(), disk.memory.free_bytes(), 0,
-                  disk.cache.tables() > std::ssize(tables)};
+  MemoryRoom room{disk.memory.limit_bytes(), disk.memory.free_bytes(), model.LeastBytesToLoad(),
+                  disk.cache.tables() > std::ssize(tables), has_versions};
   std::vector<TableCosts> costs;
   for (const DiskTable& table : tables) {
     costs.push_back({table.store().file_bytes(), table.store().source().bytes});
     room.free_bytes += costs.back().on_disk;
-    room.fixed_bytes += table.table.index->bytes();
+    room.fixed_bytes -= costs.back().on_disk;
   }
   const std::vector<bool> stays = PlaceOnDisk(costs, room);
   std::vector<absl::StatusOr<TableMemory>> memory(tables.size());

@@ -22,6 +22,6 @@ void WarmCache(const Model& model, const Model& before, const std::stop_token& s
 
 // Makes resident the tables that would be at a start. A new version needs that once the one before
 // it has gone, since it was placed in the memory which that one left.
-void MoveIntoMemory(Model& model, const KeepOptions& options);
+void MoveIntoMemory(Model& model, bool has_versions, const KeepOptions& options);
 
 }  // namespace embag

@@ -114,6 +114,7 @@ absl::Status LoadedVersion::Load(const LoadRequest& request) try {
     ScanDeltas();
     ApplyDeltas(/*trusted=*/applied_before);
   }
+  is_loading_ = false;
   if (ScanErasures()) EMBAG_RETURN_IF_ERROR(Erase());
   if (options_.load.shard) model_->KeepRevisionsFor(options_.ShardLag());
   EMBAG_RETURN_IF_ERROR(CheckDeltaOrder());
@@ -138,6 +139,7 @@ absl::Status LoadedVersion::LoadFiles(const LoadRequest& request) {
   LoadOptions load = options_.load;
   load.predecessor = request.predecessor;
   load.threads = request.threads;
+  load.has_versions = request.has_versions;
   absl::Status holes;  // They do no harm if the contents are those that serve already.
   load.check_file = [&](const TensorFile& file) {
     if (options_.folding) files_read_.push_back(file.path());
@@ -246,6 +248,9 @@ absl::Status LoadedVersion::ApplyFirstDelta() {
     auto changes = ReadDeltaFile(file, *model_, options_.load.stop, &revision.deltas_hash);
     delta_is_misfit_ = IsMisfit(changes.status());
     EMBAG_RETURN_IF_ERROR(changes.status());
+    if (!is_loading_) {
+      EMBAG_RETURN_IF_ERROR(Annotate(Quote(path.native()), model_->CheckMemoryFor(*changes)));
+    }
     if (options_.folding) files_read_.push_back(path);
     const UpdateHooks hooks{[&](auto /*changes*/) { return confirm(); }, unless_stopped};
     if (first_unbound_delta_ == 0 && !NamesItsBase(file, *changes)) {

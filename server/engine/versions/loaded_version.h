@@ -32,6 +32,7 @@ class LoadedVersion {
     std::function<absl::Status(const Model&)> check;
     std::function<bool(uint64_t)> may_have_been;  // As in StateFolder::CheckNumber.
     int threads = 1;
+    bool has_versions = false;
     bool accept_holes = false;  // Whether a file that may be half filled is only warned of.
     // The copy that it is to replace. It takes as many delta files as that has.
     const LoadedVersion* replaced = nullptr;
@@ -100,6 +101,7 @@ class LoadedVersion {
   std::optional<Continuation> continues_;
   Continuation log_position_;
   bool failed_on_state_ = false;
+  bool is_loading_ = true;
   std::vector<std::filesystem::path> files_read_;
 
   ErasedFolders erased_;

@@ -374,7 +374,7 @@ void ModelKeeper::Reconcile() {
   if (options_.state != nullptr && !options_.folding) SweepUpdates();
   if (options_.load.disk == nullptr || !started_) return;
   for (const Versions served = Served(); const auto& [number, version] : served) {
-    if (number == current_) MoveIntoMemory(*version->model(), options_);
+    if (number == current_) MoveIntoMemory(*version->model(), list_.is_numbered(), options_);
   }
   options_.load.disk->cache.Resize();
 }
@@ -434,6 +434,7 @@ absl::Status ModelKeeper::Load(uint64_t number, Folder& folder, bool is_accepted
           [&](uint64_t other) {
             return !list_.versions().contains(other) && (other < number || !list_.is_numbered());
           },
+      .has_versions = list_.is_numbered(),
       // Where nothing better can be served, sparse files must not keep the model out.
       .accept_holes = is_accepted || has_accepted_file || (is_only_choice && !is_for_command_),
       .replaced = replaced};

@@ -154,7 +154,7 @@ TEST_P(DiskFaults, AReadThatHangsFailsACallWithoutADeadline) {
 }
 
 TEST_P(DiskFaults, CallsPastTheBoundOrTooLateForTheirDeadlineAreShed) {
-  Start({.waiting = {.calls = 6}});
+  Start({.waiting = {.calls = 6}, .reader = {.aio_depth = 4}});
   SetFault(Fault::kHang);
   Ids spread;  // More reads than can be in flight.
   for (int64_t id = 0; id < kRows; id += 20) spread.push_back(id);

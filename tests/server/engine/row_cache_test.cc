@@ -95,6 +95,7 @@ TEST(PlaceOnDisk, KeepsTheSmallestAndLeavesRoomForTheCacheAndTheNextVersion) {
   using testing::ElementsAre;
   EXPECT_THAT(place({800, 800}), ElementsAre(false, false, false));
   EXPECT_THAT(place({800, 800, 0, /*cache_is_in_use=*/true}), ElementsAre(true, false, false));
+  EXPECT_THAT(place({800, 800, 0, false, /*has_versions=*/true}), ElementsAre(true, false, false));
   EXPECT_THAT(place({400, 400}), ElementsAre(true, false, false));
   EXPECT_THAT(place({320, 320}), ElementsAre(true, false, true));
   EXPECT_THAT(place({600, 400, /*fixed_bytes=*/200}), ElementsAre(true, false, true));

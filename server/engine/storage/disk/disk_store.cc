@@ -62,35 +62,49 @@ int64_t DiskStore::FileOffsetOf(int64_t key) const {
   return source_.file->offset() + row * row_bytes();
 }
 
+RowAddress DiskStore::AddressOfPatch(int64_t entry) const {
+  const int64_t row = entry - 1;
+  RowAddress address = zeros_.data();
+  if (entry != 0) patches_->Locate({&row, 1}, {&address, 1});
+  return address;
+}
+
 void DiskStore::Patch(std::span<RowAddress> rows) const {
   if (patch_index_bytes_ == 0) return;
   const std::shared_ptr<const KeyIndex> index = published_patch_index_.Get();
   for (size_t i = 0; i < rows.size(); ++i) {
     if (i + KeyIndex::kAhead < rows.size()) index->Prefetch(KeyOf(rows[i + KeyIndex::kAhead]));
-    const int64_t patch = index->Find(KeyOf(rows[i]));
-    if (patch != KeyIndex::kAbsent) patches_->Locate({&patch, 1}, rows.subspan(i, 1));
+    const int64_t entry = index->Find(KeyOf(rows[i]));
+    if (entry != KeyIndex::kAbsent) rows[i] = AddressOfPatch(entry);
   }
 }
 
-absl::Status DiskStore::ReserveWrites(int64_t rows) {
-  const int64_t patches = std::min(keys_.rows, rows + (patch_index_ ? patch_index_->size() : 0));
-  if (patches > (patch_index_ ? patch_index_->capacity() : 0)) {
+absl::Status DiskStore::ReserveWrites(const WriteCounts& rows, HostMemory& for_indexes) {
+  const int64_t entries =
+      std::min(keys_.rows, rows.all + (patch_index_ ? patch_index_->size() : 0));
+  if (entries > (patch_index_ ? patch_index_->capacity() : 0)) {
+    if (zeros_.empty()) zeros_.resize(row_bytes());
     // Calls that have the old index read the rows that it lacks from their overlays.
-    EMBAG_ASSIGN_OR_RETURN(patch_index_, KeyIndex::Create(patches + patches / 4, memory(),
+    EMBAG_ASSIGN_OR_RETURN(patch_index_, KeyIndex::Create(entries + entries / 4, for_indexes,
                                                           /*keys_of=*/patch_index_.get()));
     published_patch_index_.Set(patch_index_);
     patch_index_bytes_ = patch_index_->bytes();
   }
-  return patches_->Reserve(patches);
+  return patches_->Reserve(std::min(keys_.rows, patch_count_ + rows.with_values));
 }
 
 absl::Status DiskStore::Write(std::span<const RowWrite> writes) {
   for (const RowWrite& write : writes) {
     RowAddress to = write.to;
     if (IsInFile(to)) {
-      int64_t patch = patch_index_->Find(KeyOf(to));
-      if (patch == KeyIndex::kAbsent) patch_index_->Insert(KeyOf(to), patch = patches_->TakeRow());
-      patches_->Locate({&patch, 1}, {&to, 1});
+      int64_t entry = patch_index_->Find(KeyOf(to));
+      if (entry <= 0) {
+        if (entry == 0) patch_index_->Erase(KeyOf(to));
+        entry = std::ranges::equal(write.from, zeros_) ? 0 : ++patch_count_;
+        patch_index_->Insert(KeyOf(to), entry);
+      }
+      if (entry == 0) continue;
+      to = AddressOfPatch(entry);
     }
     std::ranges::copy(write.from, const_cast<std::byte*>(to));
   }
@@ -175,10 +189,8 @@ absl::Status DiskStore::ReadInto(const TableMemory& memory, const Context& conte
 
 std::shared_ptr<RowStore> DiskStore::ContinueIn(TableMemory memory) const {
   auto* const rows = static_cast<std::byte*>(memory.get());
-  const auto apply_patch = [&](int64_t key, int64_t patch) {
-    RowAddress from = nullptr;
-    patches_->Locate({&patch, 1}, {&from, 1});
-    std::copy_n(from, row_bytes(), rows + (key - keys_.first_key));
+  const auto apply_patch = [&](int64_t key, int64_t entry) {
+    std::copy_n(AddressOfPatch(entry), row_bytes(), rows + (key - keys_.first_key));
     return true;
   };
   if (patch_index_ != nullptr) patch_index_->ForEach(apply_patch);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "common/base/published.h"
 #include "server/engine/model/schema.h"
@@ -58,7 +59,7 @@ class DiskStore final : public RowStore {
   // Gives each of `rows` that has a patch the address of that.
   void Patch(std::span<RowAddress> rows) const;
 
-  absl::Status ReserveWrites(int64_t rows) override;
+  absl::Status ReserveWrites(const WriteCounts& rows, HostMemory& for_indexes) override;
   absl::Status Write(std::span<const RowWrite> writes) override;
   absl::StatusOr<std::shared_ptr<const void>> Stage(std::span<const std::byte> rows) override {
     return patches_->Stage(rows);
@@ -93,12 +94,17 @@ class DiskStore final : public RowStore {
     return memory().AllocateForUpdates(bytes);
   }
 
+  RowAddress AddressOfPatch(int64_t entry) const;
+
   Disk& disk_;
   const TableSchema* schema_ = nullptr;
   const Source source_;
   const RowCache::Table keys_;
   const std::shared_ptr<RowStore> patches_;
-  std::shared_ptr<KeyIndex> patch_index_;  // From a row's key to its number in `patches_`.
+  int64_t patch_count_ = 0;
+  std::vector<std::byte> zeros_;  // The one patch of all erased rows.
+  std::shared_ptr<KeyIndex>
+      patch_index_;  // From a row's key to 0 for that, or else to 1 + its number in `patches_`.
   Published<KeyIndex> published_patch_index_;
   std::atomic<int64_t> patch_index_bytes_ = 0;
 };

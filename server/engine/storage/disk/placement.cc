@@ -14,9 +14,12 @@ std::vector<bool> PlaceOnDisk(std::span<const TableCosts> tables, const MemoryRo
     all.on_disk = SaturatingAdd(all.on_disk, table.on_disk);
   }
   std::vector<bool> on_disk(tables.size());
-  if (!room.cache_is_in_use && all.in_memory <= room.free_bytes) return on_disk;
+  const int64_t next_version = room.fixed_bytes + all.on_disk;
+  if (!room.cache_is_in_use &&
+      all.in_memory <= room.free_bytes - (room.has_versions ? next_version : 0))
+    return on_disk;
 
-  const int64_t reserve = std::max(room.limit_bytes / 8, room.fixed_bytes + all.on_disk);
+  const int64_t reserve = std::max(room.limit_bytes / 8, next_version);
   int64_t left = std::max<int64_t>(room.free_bytes - all.on_disk - reserve, 0);
   std::vector<size_t> smallest_first(tables.size());
   std::iota(smallest_first.begin(), smallest_first.end(), 0);

@@ -66,9 +66,11 @@ void RowCache::Find(const Pin& pin, std::span<const int64_t> keys,
                     std::span<RowAddress> rows) const {
   const RowAddress first_row = segments_.start() + sizeof(Entry);
   const uint64_t erasures = erasures_.load(std::memory_order_acquire);
-  pin->index->FindEach(keys, [&, shift = unit_shift_](size_t i, int64_t place) {
-    rows[i] = place == KeyIndex::kAbsent ? nullptr : first_row + (place << shift);
-  });
+  std::array<int64_t, kMostKeys> places;  // NOLINT(*-member-init)
+  pin->index->FindRows(keys, places);
+  for (size_t i = 0, shift = unit_shift_; i < keys.size(); ++i) {
+    rows[i] = places[i] == KeyIndex::kAbsent ? nullptr : first_row + (places[i] << shift);
+  }
   if (erasures % 2 == 0 && erasures == erasures_.load(std::memory_order_relaxed)) return;
   // A key that has just taken another's slot may have got that one's row. To look at every entry
   // always would cost a memory access for each row.

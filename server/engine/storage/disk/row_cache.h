@@ -28,6 +28,8 @@ namespace embag {
 // pins the cache once, and a dropped segment stays until the pins from before that are gone.
 class RowCache {
  public:
+  static constexpr size_t kMostKeys = 512;  // For one Find.
+
   struct Epoch;
   using Pin = std::shared_ptr<const Epoch>;
 

@@ -20,7 +20,7 @@ void RowFetch::AddFrom(const DiskStore& table, std::span<RowAddress> rows) {
   if (mode_ != FetchMode::kFileOnly) table.Patch(rows);
   Part& part = parts_.emplace_back(Part{&table, rows});
 
-  constexpr size_t kBlock = 512;
+  constexpr size_t kBlock = RowCache::kMostKeys;
   // NOLINTBEGIN(*-member-init): each is filled as far as it is read.
   std::array<int64_t, kBlock> keys;
   std::array<RowAddress*, kBlock> addresses;
