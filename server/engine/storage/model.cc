@@ -84,7 +84,7 @@ VersionStatus Model::Status() const {
 
 absl::StatusOr<Model::Step> Model::Prepare(
     const std::shared_ptr<const std::vector<TableChange>>& changes,
-    const std::optional<Revision>& revision) {
+    const std::optional<Revision>& revision, bool is_replay) {
   std::map<const TableSchema*, std::vector<const TableChange*>> by_table;
   for (const TableChange& change : *changes) by_table[change.table].push_back(&change);
   const auto next = std::make_shared<Snapshot>(*Read());
@@ -100,7 +100,7 @@ absl::StatusOr<Model::Step> Model::Prepare(
     }
     // An erasure is never refused for the limit. It needs little.
     HostMemory& memory = revision ? table.store->memory() : HostMemory::Unlimited();
-    EMBAG_ASSIGN_OR_RETURN(pending.lease, memory.Take(pending.bytes));
+    EMBAG_ASSIGN_OR_RETURN(pending.lease, memory.Take(is_replay ? 0 : pending.bytes));
     EMBAG_ASSIGN_OR_RETURN(pending.layer,
                            OverlayLayer::Create(own, next->step, *table.store, changes));
     EMBAG_RETURN_IF_ERROR(table.Add(pending.layer, memory));
@@ -234,7 +234,7 @@ absl::Status Model::TakeStep(std::vector<TableChange> changes,
   while (true) {
     if (pending_.empty() || (pending_bytes_ <= kMaxOverlayBytes - bytes)) {
       for (TableChange& change : *shared) LeaveOutErased(change);
-      step = Prepare(shared, revision);
+      step = Prepare(shared, revision, hooks.is_replay);
       if (!absl::IsResourceExhausted(step.status()) || pending_.empty()) break;
       bytes = kMaxOverlayBytes;  // There may be room once the overlay is empty.
     }

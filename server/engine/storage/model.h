@@ -31,6 +31,8 @@ struct UpdateHooks {
   };
   // Asked while the update waits for room in the overlay. A failure ends the wait.
   std::function<absl::Status()> keep_waiting = absl::OkStatus;
+  // A replay takes a few megabytes at a time, and is not refused for those.
+  bool is_replay = false;
 };
 
 // One loaded version of a model. Thread-safe.
@@ -124,7 +126,7 @@ class Model : public ModelSchema {
   // These need `writing_`.
   void LeaveOutErased(TableChange& change) const;
   absl::StatusOr<Step> Prepare(const std::shared_ptr<const std::vector<TableChange>>& changes,
-                               const std::optional<Revision>& revision);
+                               const std::optional<Revision>& revision, bool is_replay);
   void Publish(std::list<LiveSnapshot> one);
   void CopyBack();
 

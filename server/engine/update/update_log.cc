@@ -155,12 +155,13 @@ absl::Status ReplayRecords(const LogFile& file, const LogHead& head, uint64_t st
     if (bytes < std::min<uint64_t>(kReplayedBytesAtOnce, memory.free_bytes() / 16))
       return absl::OkStatus();
     bytes = 0;
-    return model.Apply(std::exchange(changes, {}), revision);
+    return model.Apply(std::exchange(changes, {}), revision, {.is_replay = true});
   };
   EMBAG_RETURN_IF_ERROR(file.Read(done.end, head.end, from, UINT64_MAX, add, stop));
   if (done.position != head.position) return out_of_reach();
   done.end = head.end;
-  return changes.empty() ? absl::OkStatus() : model.Apply(std::move(changes), revision);
+  return changes.empty() ? absl::OkStatus()
+                         : model.Apply(std::move(changes), revision, {.is_replay = true});
 }
 
 }  // namespace
