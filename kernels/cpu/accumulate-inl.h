@@ -8,6 +8,7 @@
 #define EMBAG_KERNELS_CPU_ACCUMULATE_INL_H_
 #endif
 
+#include <algorithm>
 #include <cstdint>
 #include <type_traits>
 
@@ -33,6 +34,11 @@ HWY_INLINE void AccumulateTile(D d, const Reduce& reduce, const cpu::AccumulateS
   const int64_t* const offsets = step.offsets.data();
   const int64_t bags = std::ssize(step.offsets) - 1;
   const int64_t first = offsets[0];
+  // A processor drops prefetches while memory is busy, and the load that then misses stalls all
+  // others. So each row is asked for again, this far ahead; 4 to 16 measure alike. That saves a
+  // fifth on 8-bit rows, but nothing on float32 or 4-bit rows, where one side alone is the limit.
+  constexpr int64_t kRowsNear = 6;
+  const int64_t last = offsets[bags] - first - 1;
   int64_t i = 0;
   for (int64_t bag = 0; bag < bags; ++bag) {
     auto* const to = reinterpret_cast<Output*>(step.to + bag * step.to_stride_bytes) + column;
@@ -48,6 +54,10 @@ HWY_INLINE void AccumulateTile(D d, const Reduce& reduce, const cpu::AccumulateS
 
     for (const int64_t end = offsets[bag + 1] - first; i < end; ++i) {
       Reader::template Prefetch<kColumns>(step.ahead[i], step.width, column);
+      if constexpr (kVectors >= 4 && (Reader::kValueBits == 8 || Reader::kValueBits == 16)) {
+        Reader::template Prefetch<kColumns>(step.rows[std::min(i + kRowsNear, last)], step.width,
+                                            column);
+      }
       const Reader row(d, step.rows[i], step.width);
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {

@@ -88,6 +88,8 @@ class RowReader;
 template <class T, class D>
 class RowReader<PlainRow<T>, D> {
  public:
+  static constexpr int kValueBits = 8 * sizeof(T);
+
   HWY_INLINE RowReader(D /*d*/, RowAddress address, int64_t /*width*/)
       : values_(reinterpret_cast<const T*>(address)) {}
 
@@ -109,6 +111,8 @@ class RowReader<PlainRow<T>, D> {
 template <int kBits, class D>
 class RowReader<QuantisedRow<kBits>, D> {
  public:
+  static constexpr int kValueBits = kBits;
+
   HWY_INLINE RowReader(D /*d*/, RowAddress address, int64_t width)
       : codes_(reinterpret_cast<const uint8_t*>(address)) {
     const uint8_t* const parameters = codes_ + Row::CodeBytes(width);
