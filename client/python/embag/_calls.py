@@ -15,14 +15,14 @@ from embag import _arrays, _score, _wire
 from embag._access import Metadata
 from embag._arrays import Ids
 from embag._errors import FailedPreconditionError, InvalidArgumentError
-from embag._feature import Feature, encode_feature, encode_ids
+from embag._feature import Feature, encode_feature, encode_ids, frame_features
+from embag._lookup import LOOKUP, Lookup
 from embag._results import (
     LookupResult,
     ModelInfo,
     ReduceRowsResult,
     TensorResult,
     UpdateResult,
-    decode_missing_positions,
     decode_model,
     decode_tensor,
 )
@@ -35,7 +35,6 @@ Result = TypeVar("Result")
 _Part = TypeVar("_Part", Feature, RowUpdate)
 Query: TypeAlias = Feature | Sequence[Feature] | ArrayLike
 
-_LOOKUP = Method("Lookup")
 _SCORE = Method("Score")
 _GATHER = Method("Gather")
 _GATHER_ND = Method("GatherND")
@@ -45,16 +44,18 @@ _LIST_MODELS = Method("ListModels")
 _UPDATE_ROWS = Method("UpdateRows", service="embag.v1.AdminService")
 _CHECK_HEALTH = Method("Check", service="grpc.health.v1.Health")
 
+_QUERY_TAG = _wire.tag("ScoreRequest", "query")
 _OUTPUT_DTYPES = ("float32", "float16", "bfloat16", "float64")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Call(Generic[Result]):
     method: Method
-    request: Message
-    decode: Callable[[Message], Result]
+    encode: Callable[[], bytes]  # The request.
+    decode: Callable[[bytes], Result]
     timeout: float | None  # None leaves it to the client.
     metadata: Metadata | None
+    lookup: Lookup | None = None  # If it is one.
 
 
 def lookup(
@@ -65,6 +66,7 @@ def lookup(
     concat: bool = False,
     list_missing: bool = False,
     min_revision: int = 0,
+    writable: bool = True,
     model: str | None = None,
     version: int | None = None,
     timeout: float | None = None,
@@ -75,23 +77,17 @@ def lookup(
     `concat` lays the features side by side in one array, [batch, sum of widths].
     `list_missing` fills the result's `missing_positions`. With `min_revision`, which needs a
     version, a server that has taken fewer updates raises UnavailableError.
+    `writable=False` spares a copy: the embeddings are then read-only views of the reply.
     """
-    request = _request(_LOOKUP, client, model, version)
+    request = _request(LOOKUP, client, model, version)
     request.output_dtype = _encode_output_dtype(output_dtype)
     request.concat = _arrays.flag(concat, "concat")
-    request.list_missing = _arrays.flag(list_missing, "list_missing")
+    list_missing = _arrays.flag(list_missing, "list_missing")
     request.min_revision = _arrays.integer(min_revision, "min_revision", 0, 2**64 - 1)
-    _encode_each(features, "features", Feature, encode_feature, request.features)
-
-    def decode(reply: Message) -> LookupResult:
-        embeddings = list(map(decode_tensor, reply.embeddings))
-        positions = decode_missing_positions(reply) if list_missing else None
-        lengths = [decode_tensor(each) if each.dtype else None for each in reply.lengths]
-        return LookupResult(
-            embeddings, list(reply.missing), reply.version, reply.revision, positions, lengths
-        )
-
-    return Call(_LOOKUP, request, decode, timeout, metadata)
+    encoded = _encode_each(features, "features", Feature, encode_feature)
+    writable = _arrays.flag(writable, "writable")
+    whole = Lookup(request.SerializeToString(), encoded, request.concat, list_missing, writable)
+    return Call(LOOKUP, whole.encode, whole.decode, timeout, metadata, whole)
 
 
 def score(
@@ -123,7 +119,7 @@ def score(
     request.candidate_lengths = _score.encode_lists(
         candidates, "candidates", ids_are_hashed_keys, request.candidates
     )
-    return Call(_SCORE, request, _score.decode_scores, timeout, metadata)
+    return _call(_SCORE, request, _score.decode_scores, timeout, metadata)
 
 
 def top_k(
@@ -165,7 +161,7 @@ def top_k(
     def decode(reply: Message) -> TopKResult:
         return _score.decode_top_k(reply, candidates is not None)
 
-    return Call(_SCORE, request, decode, timeout, metadata)
+    return _call(_SCORE, request, decode, timeout, metadata)
 
 
 def gather(
@@ -182,7 +178,7 @@ def gather(
     """Takes slices along one axis, as `numpy.take` and ONNX Gather do."""
     request = _request(_GATHER, client, model, version, table=table, axis=_int32(axis, "axis"))
     _encode_indices(indices, request)
-    return Call(_GATHER, request, _decode_output, timeout, metadata)
+    return _call(_GATHER, request, _decode_output, timeout, metadata)
 
 
 def gather_nd(
@@ -200,7 +196,7 @@ def gather_nd(
     request = _request(_GATHER_ND, client, model, version, table=table)
     request.batch_dims = _int32(batch_dims, "batch_dims")
     _encode_indices(indices, request)
-    return Call(_GATHER_ND, request, _decode_output, timeout, metadata)
+    return _call(_GATHER_ND, request, _decode_output, timeout, metadata)
 
 
 def reduce_rows(
@@ -228,7 +224,7 @@ def reduce_rows(
     def decode(reply: Message) -> ReduceRowsResult:
         return ReduceRowsResult(list(map(decode_tensor, reply.outputs)), reply.version)
 
-    return Call(_REDUCE_ROWS, request, decode, timeout, metadata)
+    return _call(_REDUCE_ROWS, request, decode, timeout, metadata)
 
 
 def sample_keys(
@@ -248,7 +244,7 @@ def sample_keys(
     def decode(reply: Message) -> TensorResult:
         return TensorResult(decode_tensor(reply.keys), reply.version)
 
-    return Call(_SAMPLE_KEYS, request, decode, timeout, metadata)
+    return _call(_SAMPLE_KEYS, request, decode, timeout, metadata)
 
 
 def list_models(
@@ -259,7 +255,7 @@ def list_models(
     def decode(reply: Message) -> dict[str, ModelInfo]:
         return {model.name: decode_model(model) for model in reply.models}
 
-    return Call(_LIST_MODELS, _LIST_MODELS.request(), decode, timeout, metadata)
+    return _call(_LIST_MODELS, _LIST_MODELS.request(), decode, timeout, metadata)
 
 
 def is_serving(
@@ -271,7 +267,7 @@ def is_serving(
 ) -> Call[bool]:
     """Asks gRPC's health service. False while the server loads or drains."""
     request = _CHECK_HEALTH.request(service=service)
-    return Call(
+    return _call(
         _CHECK_HEALTH, request, lambda reply: reply.status == reply.SERVING, timeout, metadata
     )
 
@@ -299,34 +295,45 @@ def update_rows(
     request = _request(_UPDATE_ROWS, client, model, version)
     if if_revision is not None:
         request.if_revision = _arrays.integer(if_revision, "if_revision", 0, 2**64 - 1)
-    _encode_each(updates, "updates", RowUpdate, encode_update, request.updates)
+    _encode_each(
+        updates, "updates", RowUpdate, lambda each: encode_update(each, request.updates.add())
+    )
 
     def decode(reply: Message) -> UpdateResult:
         return UpdateResult(reply.version, reply.revision)
 
-    return Call(_UPDATE_ROWS, request, decode, timeout, metadata)
+    return _call(_UPDATE_ROWS, request, decode, timeout, metadata)
+
+
+def _call(
+    method: Method,
+    request: Message,
+    decode: Callable[[Message], Result],
+    timeout: float | None,
+    metadata: Metadata | None,
+) -> Call[Result]:
+    encode = request.SerializeToString
+    return Call(method, encode, lambda reply: decode(method.parse(reply)), timeout, metadata)
 
 
 def _encode_each(
-    parts: Iterable[_Part],
-    name: str,
-    kind: type[_Part],
-    encode: Callable[[_Part, Message], None],
-    messages: Message,
-) -> None:
+    parts: Iterable[_Part], name: str, kind: type[_Part], encode: Callable[[_Part], Result]
+) -> list[Result]:
     if isinstance(parts, kind):
         raise InvalidArgumentError(f"{name} is one {kind.__name__}, but must be a list of them")
+    encoded = []
     for i, part in enumerate(parts):
         if not isinstance(part, kind):
             raise InvalidArgumentError(
                 f"{name}[{i}] is {reprlib.repr(part)}, but must be an embag.{kind.__name__}"
             )
         try:
-            encode(part, messages.add())
+            encoded.append(encode(part))
         except InvalidArgumentError as error:
             named = getattr(part, "name", None)
             which = f", table {part.table!r}" if named is None else f", feature {named!r}"
             raise InvalidArgumentError(f"{name}[{i}]{which[:200]}: {error}") from None
+    return encoded
 
 
 def _encode_scoring(
@@ -339,7 +346,8 @@ def _encode_scoring(
 ) -> None:
     parts = [query] if isinstance(query, Feature) else query
     if isinstance(parts, list | tuple) and (not parts or isinstance(parts[0], Feature)):
-        _encode_each(cast(list[Feature], parts), "query", Feature, encode_feature, request.query)
+        features = _encode_each(cast(list[Feature], parts), "query", Feature, encode_feature)
+        request.MergeFromString(b"".join(frame_features(features, _QUERY_TAG)))
     elif vectors is None:
         _score.encode_vectors(cast(ArrayLike, query), "query", request.vectors)
     else:
@@ -367,6 +375,8 @@ def _int32(value: int, name: str) -> int:
 
 
 def _encode_output_dtype(dtype: DTypeLike) -> int:
+    if isinstance(dtype, str) and dtype in _OUTPUT_DTYPES:  # numpy is slow to name a type.
+        return _wire.DATA_TYPE.number(dtype)
     try:
         name = np.dtype(dtype).name  # Importing ml_dtypes has taught numpy "bfloat16".
     except TypeError:

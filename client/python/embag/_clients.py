@@ -11,9 +11,11 @@ import grpc
 import grpc.aio
 
 from embag import _calls, _fork
+from embag._access import Metadata
 from embag._calls import Call
 from embag._connection import Channel, Connection, awaitable, blocking
 from embag._streams import AsyncLookupStream, LookupStream
+from embag._wire import Method
 
 _CLOSE_SECONDS = 1
 
@@ -54,9 +56,18 @@ class Client(Connection):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, call: Call[Any]) -> Any:
+    def _run(self, call: Call[Any]) -> Any:
+        if self.merge_lookups and call.lookup and not call.metadata:
+            return self._merger.run(
+                call.lookup, self._grpc_timeout(call.timeout), self._send_lookup
+            )
+        return call.decode(self._send(call))
+
+    def _start(
+        self, method: Method, request: Any, timeout: float | None, own: Metadata | None = None
+    ) -> Any:
         with _fork.process:
-            return super()._send(call)
+            return super()._start(method, request, timeout, own)
 
     def _find_or_open(self) -> Channel:
         if not self._channels:
@@ -97,6 +108,12 @@ class AsyncClient(Connection):
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _run(self, call: Call[Any]) -> Any:
+        if self.merge_lookups and call.lookup and not call.metadata:
+            seconds = self._grpc_timeout(call.timeout)
+            return await self._merger.run_async(call.lookup, seconds, self._send_lookup)
+        return call.decode(await self._send(call))
 
     def _find_or_open(self) -> Channel:
         loop = asyncio.get_running_loop()

@@ -6,7 +6,7 @@ import functools
 import pickle
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, cast
 
 import grpc
 
@@ -14,6 +14,8 @@ from embag import _access, _fork
 from embag._access import Metadata
 from embag._calls import Call, Result
 from embag._errors import FailedPreconditionError, from_status
+from embag._lookup import LOOKUP
+from embag._merging import Merger
 from embag._settings import Settings
 from embag._wire import Method
 
@@ -45,7 +47,7 @@ class Channel:
         """Returns the method's stub, and the metadata to call it with."""
         if method not in self._stubs:
             make = self._channel.stream_stream if method.streams else self._channel.unary_unary
-            self._stubs[method] = make(method.path, response_deserializer=method.reply.FromString)
+            self._stubs[method] = make(method.path)
         return self._stubs[method], self._bearer.metadata()
 
     def close(self) -> Any:
@@ -62,6 +64,7 @@ class Connection(Settings):
         self._lock = threading.Lock()  # Guards the two below, and the channels' stubs.
         self._channels: dict[Any, Any] = {}  # Each kind of client has its own layout.
         self._closed = False
+        self._merger = Merger()
         _fork.process.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -94,8 +97,12 @@ class Connection(Settings):
         return self
 
     def _send(self, call: Call[Any]) -> Any:
-        request, timeout = call.request.SerializeToString(), self._grpc_timeout(call.timeout)
-        return self._start(call.method, request, timeout, call.metadata)
+        """Returns the reply's bytes, or under asyncio an awaitable of them."""
+        timeout = self._grpc_timeout(call.timeout)
+        return self._start(call.method, call.encode(), timeout, call.metadata)
+
+    def _send_lookup(self, request: bytes, timeout: float | None) -> Any:
+        return self._start(LOOKUP, request, timeout)
 
     def _start(
         self, method: Method, request: Any, timeout: float | None, own: Metadata | None = None
@@ -123,6 +130,7 @@ class Connection(Settings):
 
     def _disown(self) -> object:
         channels, self._channels, self._lock = self._channels, {}, threading.Lock()
+        self._merger = Merger()  # Those who wait in the old one are threads of the parent.
         return channels
 
 
@@ -132,8 +140,8 @@ class _Caller(Protocol):
     @property
     def _settings(self) -> Settings: ...
 
-    def _send(self, call: Call[Any]) -> Any:
-        """Returns the reply, or under asyncio an awaitable of it."""
+    def _run(self, call: Call[Any]) -> Any:
+        """Returns the result, or under asyncio an awaitable of it."""
 
 
 def blocking(
@@ -143,7 +151,7 @@ def blocking(
     def method(self: _Caller, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Result:
         call = prepare(self._settings, *args, **kwargs)
         try:
-            return call.decode(self._send(call))
+            return cast(Result, self._run(call))
         except grpc.RpcError as error:
             raise from_status(error.code(), error.details()) from None
 
@@ -159,7 +167,7 @@ def awaitable(
     ) -> Result:
         call = prepare(self._settings, *args, **kwargs)
         try:
-            return call.decode(await self._send(call))
+            return cast(Result, await self._run(call))
         except grpc.RpcError as error:
             raise from_status(error.code(), error.details()) from None
 

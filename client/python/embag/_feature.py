@@ -1,16 +1,34 @@
 """A feature as callers give it, and its way onto the wire."""
 
+import functools
+import operator
 from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from embag import _arrays, _wire
 from embag._arrays import Array, Bags, Ids
+from embag._containers import MAX_ELEMENTS
 from embag._errors import InvalidArgumentError
-from embag._wire import Message, OnMissing, Pooling
+from embag._wire import Message, OnMissing, Pooling, varint
 
 _MAX_LENGTH = 2**32 - 1
+_SETTINGS = operator.attrgetter(
+    "table",
+    "name",
+    "pooling",
+    "on_missing",
+    "normalize",
+    "ids_are_hashed_keys",
+    "shared",
+    "padding_id",
+)
+_INT64 = np.dtype("<i8")
+_IDS, _LENGTHS, _BAG_SIZE, _WEIGHTS = (
+    _wire.tag("Feature", name) for name in ["ids", "lengths", "bag_size", "weights"]
+)
 
 
 @dataclass(frozen=True)
@@ -26,7 +44,7 @@ class Sequence:
     pad_front: bool = False  # Put the zeros before a shorter bag's rows and not after them.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, init=False)
 class Feature:
     """A batch of bags of ids into one table. It is read, and checked, by the call that takes it.
 
@@ -65,47 +83,206 @@ class Feature:
     ids_are_hashed_keys: bool = False
     sequence: Sequence | None = None
 
+    def __init__(
+        self,
+        table: str | None = None,
+        ids: Ids | None = None,
+        *,
+        name: str | None = None,
+        lengths: ArrayLike | None = None,
+        offsets: ArrayLike | None = None,
+        include_last_offset: bool | None = None,
+        bag_size: int | None = None,
+        weights: ArrayLike | None = None,
+        pooling: Pooling | None = None,
+        padding_id: int | None = None,
+        on_missing: OnMissing | None = None,
+        normalize: bool = False,
+        shared: bool = False,
+        ids_are_hashed_keys: bool = False,
+        sequence: Sequence | None = None,
+    ) -> None:
+        # A frozen dataclass's own sets each field by a call, which costs more than encoding them.
+        fields = {
+            "table": table,
+            "ids": ids,
+            "name": name,
+            "lengths": lengths,
+            "offsets": offsets,
+            "include_last_offset": include_last_offset,
+            "bag_size": bag_size,
+            "weights": weights,
+            "pooling": pooling,
+            "padding_id": padding_id,
+            "on_missing": on_missing,
+            "normalize": normalize,
+            "shared": shared,
+            "ids_are_hashed_keys": ids_are_hashed_keys,
+            "sequence": sequence,
+        }
+        object.__setattr__(self, "__dict__", fields)
 
-def encode_feature(feature: Feature, message: Message) -> None:
-    if feature.name is None:
-        if not isinstance(feature.table, str):
-            raise InvalidArgumentError("the table must be a name, as in Feature(table, ids)")
-        message.table = feature.table
-    elif feature.table is None and isinstance(feature.name, str) and feature.name:
-        message.name = feature.name
+
+class Layout:
+    """All of a checked feature but its ids, which take `id_bytes`. It never changes.
+
+    Attributes:
+        settings: The serialised fields that do not describe the bags.
+        are_keys: Whether the ids are text keys, each a whole field, and not an array.
+        bag_size: 0 unless it gives the bags.
+        header: What stands between the tag of a field that holds the feature, and its ids.
+        merge_key: The same for features that can be merged. None for one that cannot.
+    """
+
+    def __init__(
+        self,
+        settings: bytes,
+        id_count: int,
+        id_bytes: int,
+        bags: int,
+        bag_size: int,
+        lengths: bytes = b"",
+        weights: bytes = b"",
+        *,
+        are_keys: bool = False,
+        can_merge: bool = False,
+    ) -> None:
+        self.settings, self.id_count, self.are_keys = settings, id_count, are_keys
+        self.bags, self.bag_size, self.lengths, self.weights = bags, bag_size, lengths, weights
+        self.merge_key = (settings, are_keys, not bags, not weights) if can_merge else None
+        fields = settings
+        if bag_size:
+            fields += _BAG_SIZE + varint(bag_size)
+        if lengths:
+            fields += _LENGTHS + varint(len(lengths)) + lengths
+        if weights:
+            fields += _WEIGHTS + varint(len(weights)) + weights
+        if id_count and not are_keys:
+            fields += _IDS + varint(id_bytes)
+        self.header = varint(len(fields) + id_bytes) + fields
+
+
+EncodedFeature: TypeAlias = tuple[Layout, bytes]  # With its ids.
+
+
+def encode_feature(feature: Feature) -> EncodedFeature:
+    ids = feature.ids
+    if (
+        type(ids) is np.ndarray
+        and ids.dtype is _INT64
+        and feature.lengths is feature.offsets is feature.weights is None
+        and feature.bag_size is None
+        and feature.sequence is None
+        and (feature.padding_id is None or type(feature.padding_id) is int)
+    ):
+        try:
+            if layout := _layout_of_matrix(ids.shape, *_SETTINGS(feature)):
+                return layout, ids.tobytes()
+        except TypeError:
+            pass  # A setting has no hash, so it is unfit too, and the checks below say which.
+    return _encode_any(feature)
+
+
+def _encode_any(feature: Feature) -> EncodedFeature:
+    try:
+        settings = _encode_settings(*_SETTINGS(feature)[:-1])
+    except TypeError:  # One has no hash.
+        settings = _encode_settings.__wrapped__(*_SETTINGS(feature)[:-1])
+    settings += _encode_padding(feature.padding_id) + _encode_sequence(feature.sequence)
+    given = _arrays.to_bags(feature.ids, "ids", _arrays.as_ids)
+    values, lengths, count = given.values, _lengths(feature, given), len(given.values)
+    if feature.bag_size is not None:
+        bag_size = _arrays.integer(feature.bag_size, "bag_size", 1, _MAX_LENGTH)
+        bags, bags_fit = count // bag_size, count > 0 and count % bag_size == 0
+    elif lengths is None:
+        bag_size, bags, bags_fit = 0, 0, True
     else:
+        # An empty batch gets a bag size, since a sequence must not take it for no bags at all.
+        bag_size, bags = int(not len(lengths) and not count), len(lengths)
+        bags_fit = bags > 0 and (feature.lengths is None or int(lengths.sum()) == count)
+    are_keys = values.dtype == object
+    data = _wire.serialize("Feature", keys=values.tolist()) if are_keys else values.tobytes()
+    layout = Layout(
+        settings,
+        count,
+        len(data),
+        bags,
+        bag_size,
+        b"" if lengths is None else lengths.astype("<u4").tobytes(),
+        b"" if feature.weights is None else _weights(feature, Bags(values, lengths)).tobytes(),
+        are_keys=are_keys,
+        # If the bags do not fit the ids, a neighbour's could hide that fault from the server.
+        can_merge=bags_fit and not feature.shared,
+    )
+    return layout, data
+
+
+def frame_features(features: list[EncodedFeature], tag: bytes) -> list[bytes]:
+    """The pieces of a repeated field that holds them."""
+    pieces: list[bytes] = []
+    for layout, ids in features:
+        pieces += tag, layout.header, ids
+    return pieces
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _layout_of_matrix(shape: tuple[int, ...], *settings: Any) -> Layout | None:
+    """Spares the usual feature, an int64 array with a bag in each row, all other work."""
+    if len(shape) != 2 or not 0 < (count := shape[0] * shape[1]) < MAX_ELEMENTS:
+        return None
+    *others, shared, padding_id = settings
+    encoded = _encode_settings(*others, shared) + _encode_padding(padding_id)
+    return Layout(encoded, count, 8 * count, shape[0], shape[1], can_merge=not shared)
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _encode_settings(
+    table: Any,
+    name: Any,
+    pooling: Any,
+    on_missing: Any,
+    normalize: Any,
+    ids_are_hashed_keys: Any,
+    shared: Any,
+) -> bytes:
+    """Those that are safe to cache. A padding id may be a tensor, which can change."""
+    if name is None:
+        if not isinstance(table, str):
+            raise InvalidArgumentError("the table must be a name, as in Feature(table, ids)")
+    elif table is not None or not isinstance(name, str) or not name:
         raise InvalidArgumentError(
             "a named feature has a name and no table, as in Feature(name=name, ids=ids)"
         )
-    ids = _arrays.to_bags(feature.ids, "ids", _arrays.as_ids)
-    lengths = _lengths(feature, ids)
-    encode_ids(ids.values, message)
-    if lengths is not None:
-        message.lengths = lengths.astype("<u4").tobytes()
-    if feature.bag_size is not None:
-        message.bag_size = _arrays.integer(feature.bag_size, "bag_size", 1, _MAX_LENGTH)
-    elif lengths is not None and not len(lengths) and not len(ids.values):
-        message.bag_size = 1  # An empty batch, which a sequence must not take for no bags at all.
-    if feature.sequence is not None:
-        _encode_sequence(feature.sequence, message.sequence)
-    if feature.weights is not None:
-        message.weights = _weights(feature, Bags(ids.values, lengths)).tobytes()
-    if feature.padding_id is not None:
-        padding_id = _arrays.integer(feature.padding_id, "padding_id", -(2**63), 2**64 - 1)
-        message.padding_id = _arrays.signed_bits(padding_id)
-    message.pooling = _wire.POOLING.number(feature.pooling)
-    message.on_missing = _wire.ON_MISSING.number(feature.on_missing)
-    message.normalize = _arrays.flag(feature.normalize, "normalize")
-    message.shared = _arrays.flag(feature.shared, "shared")
-    message.ids_are_hashed_keys = _arrays.flag(feature.ids_are_hashed_keys, "ids_are_hashed_keys")
+    return _wire.serialize(
+        "Feature",
+        table=table,
+        name=name,
+        pooling=_wire.POOLING.number(pooling),
+        on_missing=_wire.ON_MISSING.number(on_missing),
+        normalize=_arrays.flag(normalize, "normalize"),
+        shared=_arrays.flag(shared, "shared"),
+        ids_are_hashed_keys=_arrays.flag(ids_are_hashed_keys, "ids_are_hashed_keys"),
+    )
 
 
-def _encode_sequence(sequence: Sequence, message: Message) -> None:
+def _encode_padding(padding_id: int | None) -> bytes:
+    if padding_id is None:
+        return b""
+    padding_id = _arrays.integer(padding_id, "padding_id", -(2**63), 2**64 - 1)
+    return _wire.serialize("Feature", padding_id=_arrays.signed_bits(padding_id))
+
+
+def _encode_sequence(sequence: Sequence | None) -> bytes:
+    if sequence is None:
+        return b""
     if not isinstance(sequence, Sequence):
         raise InvalidArgumentError("sequence must be an embag.Sequence, as in Sequence(50)")
-    message.length = _arrays.integer(sequence.length, "sequence.length", 1, _MAX_LENGTH)
-    message.keep_last = _arrays.flag(sequence.keep_last, "keep_last")
-    message.pad_front = _arrays.flag(sequence.pad_front, "pad_front")
+    fields = {
+        "length": _arrays.integer(sequence.length, "sequence.length", 1, _MAX_LENGTH),
+        "keep_last": _arrays.flag(sequence.keep_last, "keep_last"),
+        "pad_front": _arrays.flag(sequence.pad_front, "pad_front"),
+    }
+    return _wire.serialize("Feature", sequence=fields)
 
 
 def encode_ids(ids: Array, message: Message) -> None:

@@ -1,4 +1,4 @@
-"""What calls return. Every array is the caller's own: writable, aligned and in C order."""
+"""What calls return. Every array is aligned, in C order, and by default the caller's own."""
 
 import functools
 import math
@@ -118,17 +118,10 @@ class ModelInfo:
 
 
 def decode_tensor(tensor: Message) -> Array:
-    dtype, shape, data = _decode_dtype(tensor.dtype), tuple(tensor.shape), tensor.data
+    dtype, shape, data = decode_dtype(tensor.dtype), tuple(tensor.shape), tensor.data
     if min(shape, default=0) < 0 or math.prod(shape) * dtype.itemsize != len(data):
         raise Error(f"the reply has {len(data)} bytes for {dtype} of the shape {shape}")
     return np.ndarray(shape, dtype, data).copy()
-
-
-def decode_missing_positions(reply: Message) -> list[Array]:
-    if len(reply.missing_positions) != 4 * sum(reply.missing):
-        raise Error(f"the reply does not list its {sum(reply.missing)} missing ids")
-    positions = np.frombuffer(reply.missing_positions, "<u4").astype(np.int64)
-    return np.split(positions, np.cumsum(reply.missing, dtype=np.int64))[:-1]
 
 
 def decode_model(model: Message) -> ModelInfo:
@@ -164,7 +157,7 @@ def _decode_table(table: Message) -> TableInfo:
     return TableInfo(
         name=table.name,
         shape=tuple(table.shape),
-        dtype=_decode_dtype(table.dtype),
+        dtype=decode_dtype(table.dtype),
         encoding=_wire.ENCODING.name(table.encoding),
         resident_bytes=table.resident_bytes,
         device=table.device,
@@ -181,7 +174,7 @@ def _decode_table(table: Message) -> TableInfo:
 
 
 @functools.cache
-def _decode_dtype(number: int) -> np.dtype[Any]:
+def decode_dtype(number: int) -> np.dtype[Any]:
     name = _wire.DATA_TYPE.name(number)
     if name is None:
         raise Error("the reply has a tensor without a type")

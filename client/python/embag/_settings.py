@@ -28,6 +28,8 @@ class Settings:
         timeout: Seconds for a call that sets none, retries included. May be `math.inf`.
         retries: How often to repeat a read that ends in UNAVAILABLE, from 0 to 4.
         wait_for_ready: While no server can be reached, wait for one until the timeout.
+        merge_lookups: Small lookups that arrive while a like one is out go together, as one call,
+            when that ends. Each still gets its own result or error.
         tls: True trusts the system's authorities; a `Tls` gives the details.
         token, token_file: The bearer token, or a file that holds it, read every few seconds.
             A client with `token` cannot be pickled.
@@ -42,6 +44,7 @@ class Settings:
     timeout: float = 10.0
     retries: int = 3
     wait_for_ready: bool = False
+    merge_lookups: bool = False
     tls: bool | Tls = False
     token: str | None = field(default=None, repr=False)
     token_file: File | None = field(default=None, repr=False)
@@ -50,6 +53,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         self.retries = _arrays.integer(self.retries, "retries", 0, _MAX_RETRIES)
+        self.merge_lookups = _arrays.flag(self.merge_lookups, "merge_lookups")
         if self.tls is not None and not isinstance(self.tls, bool | Tls):
             raise InvalidArgumentError(
                 f"tls is a {type(self.tls).__name__}, but must be True, False or an embag.Tls"

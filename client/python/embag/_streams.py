@@ -24,12 +24,12 @@ from embag._calls import Call
 from embag._connection import Connection, awaitable, blocking
 from embag._errors import DeadlineExceededError, FailedPreconditionError
 from embag._settings import Settings
-from embag._wire import Message, Method
+from embag._wire import Method
 
 _LOOKUP_STREAM = Method("LookupStream")
 
 # Gets a lookup's reply, or None if the stream ends first.
-_Reply: TypeAlias = concurrent.futures.Future[Message] | asyncio.Future[Message]
+_Reply: TypeAlias = concurrent.futures.Future[bytes | None] | asyncio.Future[bytes | None]
 
 
 class _Line:
@@ -68,7 +68,7 @@ class _Line:
     def takes_lookups(self) -> bool:
         return self.is_open
 
-    def _answer_next(self, message: Message) -> bool:
+    def _answer_next(self, message: bytes | None) -> bool:
         """Returns whether any lookup was waiting."""
         with self._lock:
             # While close() empties the line, a late message would meet another lookup's future.
@@ -152,7 +152,7 @@ class _Stream:
                     self._line.abandon()
                 self._line = self._new_line(self._client)
             line = self._line
-        line.send(call.request.SerializeToString(), reply)
+        line.send(call.encode(), reply)
         return line
 
     def _send_alone(self, call: Call[Any], seconds: float | None, start: float) -> Any:
@@ -189,18 +189,18 @@ class LookupStream(_Stream):
 
     lookup = blocking(_calls.lookup)
 
-    def _send(self, call: Call[Any]) -> Message:
+    def _run(self, call: Call[Any]) -> Any:
         if call.metadata:
-            return self._client._send(call)
+            return call.decode(self._client._send(call))
         seconds, start = self._client._grpc_timeout(call.timeout), time.monotonic()
-        reply: concurrent.futures.Future[Message] = concurrent.futures.Future()
+        reply: concurrent.futures.Future[bytes | None] = concurrent.futures.Future()
         with _fork.process:
             line = self._ask(call, reply)
         try:
             message = reply.result(seconds)
         except concurrent.futures.TimeoutError:
             raise self._give_up(line, seconds) from None
-        return self._send_alone(call, seconds, start) if message is None else message
+        return call.decode(self._send_alone(call, seconds, start) if message is None else message)
 
     def close(self) -> None:
         """Ends the stream. The client stays open."""
@@ -226,9 +226,9 @@ class AsyncLookupStream(_Stream):
 
     lookup = awaitable(_calls.lookup)
 
-    async def _send(self, call: Call[Any]) -> Message:
+    async def _run(self, call: Call[Any]) -> Any:
         if call.metadata:
-            return await self._client._send(call)
+            return call.decode(await self._client._send(call))
         seconds, start = self._client._grpc_timeout(call.timeout), time.monotonic()
         reply = asyncio.get_running_loop().create_future()
         line = self._ask(call, reply)
@@ -236,7 +236,9 @@ class AsyncLookupStream(_Stream):
             message = await asyncio.wait_for(reply, seconds)
         except asyncio.TimeoutError:
             raise self._give_up(line, seconds) from None
-        return await self._send_alone(call, seconds, start) if message is None else message
+        if message is None:
+            message = await self._send_alone(call, seconds, start)
+        return call.decode(message)
 
     async def close(self) -> None:
         """Ends the stream. The client stays open."""

@@ -4,10 +4,12 @@ Generated modules would tie the package to a range of protobuf releases, and wou
 embag.v1.* in the process-wide pool, where a program's own generated code may want them.
 """
 
+import functools
 from importlib import resources
 from typing import Any, Literal, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import DecodeError
 
 from embag._errors import Error, InvalidArgumentError
 
@@ -53,7 +55,34 @@ class Method:
         self.path = f"/{service}/{name}"
         self.streams = name.endswith("Stream")  # Both ways. protobuf 4's descriptors do not say.
         self.request = _CLASSES[method.input_type.full_name]
-        self.reply = _CLASSES[method.output_type.full_name]
+        self._reply = _CLASSES[method.output_type.full_name]
+
+    def parse(self, reply: bytes) -> Message:
+        try:
+            return self._reply.FromString(reply)
+        except DecodeError:
+            raise Error(f"the reply is not a valid {self._reply.DESCRIPTOR.name}") from None
+
+
+def serialize(message: str, **fields: object) -> bytes:
+    """Some of a message's fields. Joined to the bytes of its others, they make the message."""
+    data: bytes = _CLASSES[f"embag.v1.{message}"](**fields).SerializeToString()
+    return data
+
+
+def tag(message: str, name: str) -> bytes:
+    """The tag of a field that is an unsigned number, or else has a length."""
+    field = _CLASSES[f"embag.v1.{message}"].DESCRIPTOR.fields_by_name[name]
+    return varint(field.number << 3 | (0 if field.type == _Field.TYPE_UINT32 else 2))
+
+
+@functools.lru_cache(maxsize=4096)
+def varint(number: int) -> bytes:
+    data = []
+    while number >= 0x80:
+        data.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*data, number])
 
 
 class Enum:

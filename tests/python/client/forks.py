@@ -80,6 +80,27 @@ def busy_threads(address):
         reader.result()
 
 
+def merging_threads(address):
+    """The child must not queue behind a call of the parent's threads, which it does not have."""
+    client = embag.Client(address, timeout=60, merge_lookups=True)
+    done, started = [], threading.Barrier(5)
+
+    def keep_reading(row):
+        read(client, row)
+        started.wait()
+        while not done:
+            read(client, row)
+
+    threads = ThreadPoolExecutor(4)
+    readers = [threads.submit(keep_reading, row) for row in range(4)]
+    started.wait()
+    for _ in range(2):
+        fork(lambda: read(client, 5))()
+    done.append(True)
+    for reader in readers:
+        reader.result()
+
+
 def after_asyncio_run(address):
     client = embag.AsyncClient(address, timeout=60)
     stream = client.lookup_stream()
