@@ -6,6 +6,8 @@ embag_library(client UNITY GRPC
     internal/completion_loop.cc
     internal/connection.cc
     internal/fork_guard.cc
+    internal/lookup_merger.cc
+    internal/merged_lookup.cc
     internal/reply_readers.cc
     internal/transport.cc
   PUBLIC embag::api embag::kernels absl::status absl::statusor absl::time

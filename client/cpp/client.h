@@ -23,6 +23,10 @@
 
 namespace embag::client {
 
+namespace internal {
+class LookupMerger;
+}  // namespace internal
+
 template <class Result>
 using Callback = std::function<void(absl::StatusOr<Result>)>;
 
@@ -93,6 +97,7 @@ class Client {
 
  private:
   std::unique_ptr<internal::Transport> transport_;
+  std::unique_ptr<internal::LookupMerger> merger_;  // Null without `merge_lookups`.
 };
 
 }  // namespace embag::client

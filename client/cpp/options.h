@@ -24,6 +24,9 @@ struct ClientOptions {
   std::string token;  // Printable ASCII. Unless empty it goes with every call.
   // Without TLS a token goes only to loopback addresses and Unix sockets, unless this is set.
   bool allow_plaintext_token = false;
+  // Small lookups that arrive while a like one is out go together, as one call, when that ends.
+  // Each still gets its own result or error.
+  bool merge_lookups = false;
 };
 
 struct CallOptions {
@@ -34,8 +37,7 @@ struct CallOptions {
   std::stop_token stop;              // Ends the call with CANCELLED, unless it has ended already.
   CallGroup* group = nullptr;        // Of an asynchronous call: where its callback runs.
   // Headers, such as {{"traceparent", "00-..."}}. A value is printable ASCII, unless its key ends
-  // in
-  // "-bin". "authorization" is refused: that is `token`.
+  // in "-bin". "authorization" is refused: that is `token`.
   std::vector<std::pair<std::string, std::string>> metadata;
 };
 

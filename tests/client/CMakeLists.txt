@@ -4,6 +4,7 @@ embag_test(client
     id_sampler_test.cc
     load_test.cc
     lookup_stream_test.cc
+    merge_test.cc
     parse_test.cc
     print_test.cc
     reply_readers_test.cc

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,7 +15,8 @@ namespace embag::client {
 // The real server, on a unix socket. It is started, but not yet serving.
 class ServerProcess {
  public:
-  ServerProcess(const std::string& socket_path, std::vector<std::string> arguments)
+  ServerProcess(const std::string& socket_path, std::vector<std::string> arguments,
+                const std::string& log_file = "")
       : address_("unix:" + socket_path) {
     arguments.insert(arguments.begin(), {EMBAG_SERVER, "--listen=" + address_,
                                          "--metrics-listen=none", "--device=cpu"});
@@ -24,6 +26,7 @@ class ServerProcess {
     if (pid_ < 0) std::abort();
     if (pid_ > 0) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (!log_file.empty()) dup2(creat(log_file.c_str(), 0600), STDOUT_FILENO);
     execv(EMBAG_SERVER, argv.data());
     _exit(1);
   }

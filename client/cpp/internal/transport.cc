@@ -137,7 +137,6 @@ absl::Status Transport::Conclude(const Call& call) {
   return FromGrpc(call.status);
 }
 
-// Takes `done` only if it succeeds.
 absl::Status Transport::StartOn(CompletionLoop& loop, const std::string& method,
                                 const grpc::ByteBuffer& request, Done& done,
                                 const CallOptions& options) {

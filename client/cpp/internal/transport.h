@@ -40,6 +40,7 @@ class Transport {
   ~Transport() { AwaitCallbacks(); }
 
   const absl::Status& status() const { return status_; }
+  absl::Duration timeout() const { return timeout_; }
 
   // FAILED_PRECONDITION if the address names several servers. The first call may look up the name.
   absl::Status CheckOneServer();
@@ -51,6 +52,13 @@ class Transport {
   // Starts one.
   void Start(const std::string& method, const grpc::ByteBuffer& request, Done done,
              const CallOptions& options);
+
+  // Starts one whose callback runs on `loop`. Takes `done` only if it succeeds.
+  absl::Status StartOn(CompletionLoop& loop, const std::string& method,
+                       const grpc::ByteBuffer& request, Done& done, const CallOptions& options);
+
+  // Where the callback of a call with these options runs.
+  CompletionLoop& LoopFor(const CallOptions& options);
 
   // Gives `status` to `done` where a call with these options would.
   void Fail(absl::Status status, Done done, const CallOptions& options);
@@ -67,10 +75,7 @@ class Transport {
   struct UnaryCall;
 
   absl::Status CheckToken(const std::string& token) const;
-  absl::Status StartOn(CompletionLoop& loop, const std::string& method,
-                       const grpc::ByteBuffer& request, Done& done, const CallOptions& options);
   absl::Status End(UnaryCall& call);
-  CompletionLoop& LoopFor(const CallOptions& options);
 
   const std::string address_;
   const absl::Duration timeout_;
