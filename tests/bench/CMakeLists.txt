@@ -37,6 +37,11 @@ set_target_properties(bytes_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_
 target_link_libraries(bytes_bench PRIVATE embag::api embag::load embag::rpc fmt::fmt gRPC::grpc++)
 add_dependencies(benchmarks bytes_bench)
 
+add_executable(callers_bench EXCLUDE_FROM_ALL callers_bench.cc)
+set_target_properties(callers_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+target_link_libraries(callers_bench PRIVATE embag::client)
+add_dependencies(benchmarks callers_bench)
+
 # A program, because a GPU machine may have no Python.
 add_executable(gpu_bench EXCLUDE_FROM_ALL gpu_bench.cc)
 target_link_libraries(gpu_bench PRIVATE embag::simulator embag::load fmt::fmt)

@@ -1,22 +1,26 @@
-"""The Python client's own time on one call of the reference workload, against generated code."""
+"""The Python client's CPU time for one call, against grpcio moving the same bytes untouched."""
 
-import argparse
 import asyncio
-import subprocess
-import tempfile
 import time
 
+import grpc
+import harness
 import numpy as np
+import page
+import processor
+import services
+from load_generator import CLIENT_CORE, on_core
+from tables import capped_rows
+from workload import BAG_SIZES, TABLE_NAMES
 
 import embag
-from embag import _calls
-from tests.bench.harness import alternate, print_setup, print_table
-from tests.bench.workload import BAG_SIZES, TABLE_NAMES, TABLE_ROWS
-from tests.support.server import COMMAND, Server
+from tests.support.server import SERVICE
 from tests.support.wire import pb, to_array
 
-MAX_ROWS = 1000  # The client's work does not depend on the tables' size.
-CALLS_PER_ROUND = 20
+CALLS_PER_ROUND = 100
+GRPCIO, AIO = "grpcio, bytes untouched", "grpc.aio, bytes untouched"
+CLIENT, ASYNC_CLIENT = "Client, 2-D arrays", "AsyncClient, 2-D arrays"
+READ_ONLY = "Client, 2-D arrays, `writable=False`"
 
 # Each makes a Feature's arguments from ids of the shape [batch, bag size].
 FORMS = {
@@ -30,27 +34,36 @@ FORMS = {
 }
 
 
-def cpu_seconds(function):
+def cpu_seconds(function, loop=None):
     """Counts all of this process's threads, gRPC's included, and none of the server's."""
+
+    async def await_each():
+        for _ in range(CALLS_PER_ROUND):
+            await function()
 
     def measure():
         start = time.process_time()
-        for _ in range(CALLS_PER_ROUND):
-            function()
+        if loop:
+            loop.run_until_complete(await_each())
+        else:
+            for _ in range(CALLS_PER_ROUND):
+                function()
         return (time.process_time() - start) / CALLS_PER_ROUND
 
     return measure
 
 
-def contenders(server, client, async_client, loop, batch):
-    """Yields (name, the whole call, the call without gRPC). Each returns the pooled arrays."""
+def measure(server, options):
+    """Returns {name: Figure}."""
     random = np.random.default_rng(0)
     ids = {
-        name: random.integers(0, min(rows, MAX_ROWS), (batch, bag_size))
-        for name, rows, bag_size in zip(TABLE_NAMES, TABLE_ROWS, BAG_SIZES, strict=True)
+        name: random.integers(0, rows, (options.batch, size))
+        for name, rows, size in zip(
+            TABLE_NAMES, capped_rows(options.max_rows), BAG_SIZES, strict=True
+        )
     }
 
-    def plain_request():
+    def message():
         return pb.LookupRequest(
             features=[
                 {"table": name, "ids": bags.ravel().tolist(), "bag_size": bags.shape[1]}
@@ -58,74 +71,71 @@ def contenders(server, client, async_client, loop, batch):
             ]
         )
 
-    def plain_arrays(reply):
-        return [to_array(tensor) for tensor in reply.embeddings]
+    def with_protobuf():
+        return [to_array(tensor) for tensor in server.stub.Lookup(message()).embeddings]
 
-    reply = server.stub.Lookup(plain_request()).SerializeToString()
+    def with_embag(client, form, **settings):
+        given = {name: FORMS[form](bags) for name, bags in ids.items()}
+        return lambda: client.lookup(
+            [embag.Feature(name, **each) for name, each in given.items()], **settings
+        )
 
-    def plain_without_grpc():
-        plain_request().SerializeToString()
-        return plain_arrays(pb.LookupResponse.FromString(reply))
+    async def connect():
+        return grpc.aio.insecure_channel(server.address, [("grpc.max_receive_message_length", -1)])
 
-    yield (
-        "protobuf messages from 2-D arrays, read-only results",
-        lambda: plain_arrays(server.stub.Lookup(plain_request())),
-        plain_without_grpc,
+    loop, request, path = (
+        asyncio.new_event_loop(),
+        message().SerializeToString(),
+        f"/{SERVICE}/Lookup",
     )
+    client, async_client = embag.Client(server.address), embag.AsyncClient(server.address)
+    channel, expected = loop.run_until_complete(connect()), with_protobuf()
+    blocking, awaited = server.channel.unary_unary(path), channel.unary_unary(path)
 
-    def with_embag(form, lookup):
-        arguments = {name: FORMS[form](bags) for name, bags in ids.items()}
-
-        def features():
-            return [embag.Feature(name, **fields) for name, fields in arguments.items()]
-
-        def without_grpc():
-            call = _calls.lookup(client, features())
-            call.request.SerializeToString()
-            return call.decode(call.method.reply.FromString(reply)).embeddings
-
-        return lambda: lookup(features()).embeddings, without_grpc
-
-    for form in FORMS:
-        yield f"Client, {form}", *with_embag(form, client.lookup)
-    yield (
-        "AsyncClient, 2-D arrays",
-        *with_embag(
-            "2-D arrays", lambda batch: loop.run_until_complete(async_client.lookup(batch))
-        ),
-    )
-
-
-def compare(entries):
-    expected = entries[0][1]()
-    measures = {}
-    for name, whole, own in entries:
-        np.testing.assert_array_equal(whole(), expected)
-        measures |= {(name, "own"): cpu_seconds(own), (name, "whole"): cpu_seconds(whole)}
-    figures = alternate(measures, rounds=7)
-    print_table(
-        ["Caller", "Encoding and decoding, ms", "With gRPC, ms"],
-        [
-            [name, *(figures[name, part].show(1e3, 2) for part in ["own", "whole"])]
-            for name, *_ in entries
-        ],
-    )
+    # A deadline is part of any real call, and costs gRPC a timer.
+    contenders = {GRPCIO: cpu_seconds(lambda: blocking(request, timeout=client.timeout))}
+    lookups = {f"Client, {form}": with_embag(client, form) for form in FORMS}
+    lookups[READ_ONLY] = with_embag(client, "2-D arrays", writable=False)
+    for name, lookup in lookups.items():
+        np.testing.assert_array_equal(lookup().embeddings, expected)
+        contenders[name] = cpu_seconds(lookup)
+    contenders["protobuf messages, read-only results"] = cpu_seconds(with_protobuf)
+    lookup = with_embag(async_client, "2-D arrays")
+    np.testing.assert_array_equal(loop.run_until_complete(lookup()).embeddings, expected)
+    contenders[AIO] = cpu_seconds(lambda: awaited(request, timeout=client.timeout), loop)
+    contenders[ASYNC_CLIENT] = cpu_seconds(lookup, loop)
+    figures = harness.alternate(contenders, options.rounds)
+    client.close()
+    loop.run_until_complete(async_client.close())
+    loop.run_until_complete(channel.close())
+    return figures
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    # The client's work does not depend on the tables' size.
+    parser = page.parser(__doc__, max_rows=1000, rounds=15)
     parser.add_argument("--batch", type=int, default=64)
-    batch = parser.parse_args().batch
-    print_setup("grpcio", "protobuf", "numpy")
-    print(f"CPU time of the calling process for one call, batch {batch}:\n")
-    with tempfile.TemporaryDirectory() as folder:
-        model = f"{folder}/dlrm.safetensors"
-        synth = [COMMAND, "synth", model, f"--max-rows={MAX_ROWS}"]
-        subprocess.run(synth, check=True, stdout=subprocess.DEVNULL)
-        with Server(model) as server, embag.Client(server.address) as client:
-            async_client, loop = embag.AsyncClient(server.address), asyncio.new_event_loop()
-            compare(list(contenders(server, client, async_client, loop, batch)))
-            loop.run_until_complete(async_client.close())
+    options = parser.parse_args()
+    with (
+        on_core(CLIENT_CORE),
+        services.synthetic_model(options.max_rows) as model,
+        services.embag_server(model) as server,
+    ):
+        figures = measure(server, options)
+
+    def ratio(name):
+        return figures[name].over(figures[AIO if name in (AIO, ASYNC_CLIENT) else GRPCIO])
+
+    rows = [[name, figure.show(1e6, 0), f"{ratio(name):.2f}"] for name, figure in figures.items()]
+    blocks = [
+        harness.table([f"batch {options.batch}", "CPU, µs", "over bytes untouched"], rows),
+        page.footnote(processor.setup("grpcio", "protobuf", "numpy"), options),
+    ]
+    targets = [
+        page.Target(f"{name} / bytes untouched", ratio(name), at_most=1.25)
+        for name in (CLIENT, READ_ONLY, ASYNC_CLIENT)
+    ]
+    page.publish(options.page, "python_client", blocks, targets)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,18 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <string_view>
+#include <thread>
+#include <vector>
 
 namespace {
 
@@ -104,4 +111,71 @@ extern "C" bool SumBags(redisContext* redis, const int64_t* keys, const int64_t*
   redis->reader->fn = pooler.defaults;
   redis->reader->privdata = nullptr;
   return succeeded && pooler.rows == offsets[bags];
+}
+
+// As SumBags, for many threads on one connection, of which a process may have only one. Whatever
+// queues while a pipeline is out goes as the next one, which its first caller sends.
+extern "C" bool SumBagsMerged(redisContext* redis, const int64_t* keys, const int64_t* offsets,
+                              int64_t bags, Row* sums) {
+  struct Batch {
+    std::vector<int64_t> keys;
+    std::vector<int64_t> offsets = {0};
+    std::unique_ptr<Row[]> sums;
+    std::condition_variable changed;
+    bool ended = false;
+    bool succeeded = false;
+  };
+  static std::mutex connection;  // Is held while a pipeline is out.
+  static std::mutex mutex;       // Guards `queued`, and each batch's `ended`.
+  static std::shared_ptr<Batch> queued;
+
+  std::unique_lock lock(mutex);
+  if (!queued) queued = std::make_shared<Batch>();
+  const std::shared_ptr<Batch> batch = queued;
+  const int64_t first_bag = std::ssize(batch->offsets) - 1;
+  for (int64_t bag = 1; bag <= bags; ++bag) {
+    batch->offsets.push_back(std::ssize(batch->keys) + offsets[bag]);
+  }
+  batch->keys.insert(batch->keys.end(), keys, keys + offsets[bags]);
+  if (first_bag == 0) {
+    lock.unlock();
+    const std::lock_guard sending(connection);
+    lock.lock();
+    queued = nullptr;
+    lock.unlock();
+    const int64_t all_bags = std::ssize(batch->offsets) - 1;
+    batch->sums = std::make_unique_for_overwrite<Row[]>(all_bags);
+    batch->succeeded =
+        SumBags(redis, batch->keys.data(), batch->offsets.data(), all_bags, batch->sums.get());
+    lock.lock();
+    batch->ended = true;
+  }
+  batch->changed.wait(lock, [&] { return batch->ended; });
+  lock.unlock();
+  if (first_bag == 0) batch->changed.notify_all();
+  std::copy_n(&batch->sums[first_bag], bags, sums);
+  return batch->succeeded;
+}
+
+// Each thread asks for one of the `samples` in `keys` after another. Returns how many they got, or
+// 0 if one failed.
+extern "C" int64_t RunCallers(redisContext* redis, const int64_t* keys, int64_t samples,
+                              const int64_t* offsets, int64_t bags, int64_t threads,
+                              double seconds) {
+  std::atomic<int64_t> asked = 0;
+  std::atomic<bool> failed = false;
+  std::vector<std::jthread> callers;
+  while (std::ssize(callers) < threads) {
+    callers.emplace_back([&](const std::stop_token& stop) {
+      std::vector<Row> sums(bags);
+      while (!stop.stop_requested()) {
+        const int64_t* sample = keys + asked++ % samples * offsets[bags];
+        if (!SumBagsMerged(redis, sample, offsets, bags, sums.data())) failed = true;
+      }
+    });
+  }
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+  for (std::jthread& caller : callers) caller.request_stop();
+  callers.clear();
+  return failed ? 0 : asked.load();
 }

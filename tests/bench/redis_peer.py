@@ -1,5 +1,6 @@
 """The rows in Redis, fetched and pooled by the client of redis_bench.cc."""
 
+import asyncio
 import contextlib
 import ctypes
 import re
@@ -11,6 +12,7 @@ import harness
 import numpy as np
 from load_generator import CLIENT_CORE, Cost, cpu_seconds, on_core
 from services import started
+from tables import bag_offsets
 from workload import BAG_SIZES, WIDTH
 
 from tests.support.server import wait_for
@@ -26,15 +28,19 @@ def _open_client():
     pointer, array, size = ctypes.c_void_p, np.ctypeslib.ndpointer(), ctypes.c_int64
     client.Connect.restype = pointer
     client.SetRows.argtypes = pointer, array, array, size
-    client.SumBags.argtypes = pointer, array, array, size, array
-    client.SetRows.restype = client.SumBags.restype = ctypes.c_bool
+    client.SumBags.argtypes = client.SumBagsMerged.argtypes = pointer, array, array, size, array
+    client.SetRows.restype = client.SumBags.restype = client.SumBagsMerged.restype = ctypes.c_bool
+    client.RunCallers.argtypes = pointer, array, size, array, size, size, ctypes.c_double
+    client.RunCallers.restype = size
     return client
 
 
 class Redis:
     def __init__(self, process, port, tables):
-        self._process, self._tables, self._client = process, tables, _open_client()
+        self.process, self._tables, self._client = process, tables, _open_client()
         self._connection = wait_for(lambda: self._client.Connect(port))
+        self._shifts, self._offsets = tables.id_shifts(1), bag_offsets(1)  # Of one sample.
+        self._queued = []  # Each waiting task's keys and future.
         keys = np.arange(len(tables.stacked))
         assert self._client.SetRows(self._connection, keys, tables.stacked, len(keys))
 
@@ -50,16 +56,46 @@ class Redis:
 
         return pool
 
+    def run_callers(self, samples, threads, seconds):
+        """C++ threads that merge their lookups. Returns how many samples they got."""
+        keys, bags = samples + self._shifts, len(BAG_SIZES)
+        return self._client.RunCallers(
+            self._connection, keys, len(keys), self._offsets, bags, threads, seconds
+        )
+
+    def lookup_from_thread(self, bags):
+        """Pools one sample, an array for each table. It waits and merges in C++."""
+        keys = np.concatenate(bags, axis=None) + self._shifts
+        sums = np.empty((len(bags), WIDTH), np.float32)
+        assert self._client.SumBagsMerged(self._connection, keys, self._offsets, len(bags), sums)
+        return sums
+
+    async def lookup_from_task(self, bags):
+        """The same for asyncio. The merged call blocks the loop, which costs the least CPU."""
+        loop = asyncio.get_running_loop()
+        if not self._queued:
+            loop.call_soon(self._send_queued)
+        self._queued.append((np.concatenate(bags, axis=None), loop.create_future()))
+        return await self._queued[-1][1]
+
+    def _send_queued(self):
+        (ids, futures), self._queued = zip(*self._queued, strict=True), []
+        keys, offsets = np.stack(ids) + self._shifts, np.cumsum([0, *BAG_SIZES * len(ids)])
+        sums = np.empty((len(ids), len(BAG_SIZES), WIDTH), np.float32)
+        assert self._client.SumBags(self._connection, keys, offsets, len(offsets) - 1, sums)
+        for future, own in zip(futures, sums, strict=True):
+            future.set_result(own)
+
     def cost(self, calls, seconds):
         pool, count = self.lookup(calls), 0
         with on_core(CLIENT_CORE):
-            server, client = cpu_seconds(self._process), time.thread_time()
+            server, client = cpu_seconds(self.process), time.thread_time()
             end = time.monotonic() + seconds
             while time.monotonic() < end:
                 calls.advance()
                 pool()
                 count += 1
-            server, client = cpu_seconds(self._process) - server, time.thread_time() - client
+            server, client = cpu_seconds(self.process) - server, time.thread_time() - client
         return Cost(server / count, client / count)
 
 
