@@ -1,8 +1,7 @@
 """A feature as callers give it, and its way onto the wire."""
 
 import functools
-import operator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,16 +14,7 @@ from embag._errors import InvalidArgumentError
 from embag._wire import Message, OnMissing, Pooling, varint
 
 _MAX_LENGTH = 2**32 - 1
-_SETTINGS = operator.attrgetter(
-    "table",
-    "name",
-    "pooling",
-    "on_missing",
-    "normalize",
-    "ids_are_hashed_keys",
-    "shared",
-    "padding_id",
-)
+_PLAIN_TYPES = frozenset([str, int, bool, type(None)])  # Their values never change.
 _INT64 = np.dtype("<i8")
 _IDS, _LENGTHS, _BAG_SIZE, _WEIGHTS = (
     _wire.tag("Feature", name) for name in ["ids", "lengths", "bag_size", "weights"]
@@ -44,7 +34,7 @@ class Sequence:
     pad_front: bool = False  # Put the zeros before a shorter bag's rows and not after them.
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False)
 class Feature:
     """A batch of bags of ids into one table. It is read, and checked, by the call that takes it.
 
@@ -83,44 +73,21 @@ class Feature:
     ids_are_hashed_keys: bool = False
     sequence: Sequence | None = None
 
-    def __init__(
-        self,
-        table: str | None = None,
-        ids: Ids | None = None,
-        *,
-        name: str | None = None,
-        lengths: ArrayLike | None = None,
-        offsets: ArrayLike | None = None,
-        include_last_offset: bool | None = None,
-        bag_size: int | None = None,
-        weights: ArrayLike | None = None,
-        pooling: Pooling | None = None,
-        padding_id: int | None = None,
-        on_missing: OnMissing | None = None,
-        normalize: bool = False,
-        shared: bool = False,
-        ids_are_hashed_keys: bool = False,
-        sequence: Sequence | None = None,
-    ) -> None:
-        # A frozen dataclass's own sets each field by a call, which costs more than encoding them.
-        fields = {
-            "table": table,
-            "ids": ids,
-            "name": name,
-            "lengths": lengths,
-            "offsets": offsets,
-            "include_last_offset": include_last_offset,
-            "bag_size": bag_size,
-            "weights": weights,
-            "pooling": pooling,
-            "padding_id": padding_id,
-            "on_missing": on_missing,
-            "normalize": normalize,
-            "shared": shared,
-            "ids_are_hashed_keys": ids_are_hashed_keys,
-            "sequence": sequence,
-        }
-        object.__setattr__(self, "__dict__", fields)
+
+_FIELDS = frozenset(field.name for field in fields(Feature))
+_set_all_fields = Feature.__init__
+
+
+@functools.wraps(_set_all_fields)
+def _set_given_fields(self: Feature, table: Any = None, ids: Any = None, **given: Any) -> None:
+    """The class holds the defaults. To set each field would cost more than to encode a feature."""
+    if given and not _FIELDS.issuperset(given):
+        _set_all_fields(self, **given)  # Raises the usual TypeError.
+    given["table"], given["ids"] = table, ids
+    object.__setattr__(self, "__dict__", given)
+
+
+Feature.__init__ = _set_given_fields  # type: ignore[method-assign]
 
 
 class Layout:
@@ -150,16 +117,16 @@ class Layout:
         self.settings, self.id_count, self.are_keys = settings, id_count, are_keys
         self.bags, self.bag_size, self.lengths, self.weights = bags, bag_size, lengths, weights
         self.merge_key = (settings, are_keys, not bags, not weights) if can_merge else None
-        fields = settings
+        head = settings
         if bag_size:
-            fields += _BAG_SIZE + varint(bag_size)
+            head += _BAG_SIZE + varint(bag_size)
         if lengths:
-            fields += _LENGTHS + varint(len(lengths)) + lengths
+            head += _LENGTHS + varint(len(lengths)) + lengths
         if weights:
-            fields += _WEIGHTS + varint(len(weights)) + weights
+            head += _WEIGHTS + varint(len(weights)) + weights
         if id_count and not are_keys:
-            fields += _IDS + varint(id_bytes)
-        self.header = varint(len(fields) + id_bytes) + fields
+            head += _IDS + varint(id_bytes)
+        self.header = varint(len(head) + id_bytes) + head
 
 
 EncodedFeature: TypeAlias = tuple[Layout, bytes]  # With its ids.
@@ -167,28 +134,39 @@ EncodedFeature: TypeAlias = tuple[Layout, bytes]  # With its ids.
 
 def encode_feature(feature: Feature) -> EncodedFeature:
     ids = feature.ids
-    if (
-        type(ids) is np.ndarray
-        and ids.dtype is _INT64
-        and feature.lengths is feature.offsets is feature.weights is None
-        and feature.bag_size is None
-        and feature.sequence is None
-        and (feature.padding_id is None or type(feature.padding_id) is int)
-    ):
+    if type(ids) is np.ndarray and ids.ndim == 2 and ids.dtype is _INT64:
+        others = feature.__dict__.copy()
+        del others["ids"]
         try:
-            if layout := _layout_of_matrix(ids.shape, *_SETTINGS(feature)):
-                return layout, ids.tobytes()
+            return _layout_of_matrix(ids.shape, **others), ids.tobytes()
         except TypeError:
-            pass  # A setting has no hash, so it is unfit too, and the checks below say which.
+            pass
     return _encode_any(feature)
 
 
+@functools.lru_cache(maxsize=4096, typed=True)
+def _layout_of_matrix(shape: tuple[int, ...], **others: Any) -> Layout:
+    """Spares the usual feature, an int64 array with a bag in each row, all other work.
+
+    Raises TypeError if there is more to encode or to check, as the cache does for a list or array.
+    """
+    feature, count = Feature(**others), shape[0] * shape[1]
+    arrays = feature.lengths, feature.offsets, feature.bag_size, feature.weights
+    is_plain = _PLAIN_TYPES.issuperset(map(type, others.values())) and set(arrays) == {None}
+    if not is_plain or not 0 < count < MAX_ELEMENTS:
+        raise TypeError
+    return Layout(
+        _encode_settings(feature),
+        count,
+        8 * count,
+        shape[0],
+        shape[1],
+        can_merge=not feature.shared,
+    )
+
+
 def _encode_any(feature: Feature) -> EncodedFeature:
-    try:
-        settings = _encode_settings(*_SETTINGS(feature)[:-1])
-    except TypeError:  # One has no hash.
-        settings = _encode_settings.__wrapped__(*_SETTINGS(feature)[:-1])
-    settings += _encode_padding(feature.padding_id) + _encode_sequence(feature.sequence)
+    settings = _encode_settings(feature)
     given = _arrays.to_bags(feature.ids, "ids", _arrays.as_ids)
     values, lengths, count = given.values, _lengths(feature, given), len(given.values)
     if feature.bag_size is not None:
@@ -225,64 +203,40 @@ def frame_features(features: list[EncodedFeature], tag: bytes) -> list[bytes]:
     return pieces
 
 
-@functools.lru_cache(maxsize=4096, typed=True)
-def _layout_of_matrix(shape: tuple[int, ...], *settings: Any) -> Layout | None:
-    """Spares the usual feature, an int64 array with a bag in each row, all other work."""
-    if len(shape) != 2 or not 0 < (count := shape[0] * shape[1]) < MAX_ELEMENTS:
-        return None
-    *others, shared, padding_id = settings
-    encoded = _encode_settings(*others, shared) + _encode_padding(padding_id)
-    return Layout(encoded, count, 8 * count, shape[0], shape[1], can_merge=not shared)
-
-
-@functools.lru_cache(maxsize=4096, typed=True)
-def _encode_settings(
-    table: Any,
-    name: Any,
-    pooling: Any,
-    on_missing: Any,
-    normalize: Any,
-    ids_are_hashed_keys: Any,
-    shared: Any,
-) -> bytes:
-    """Those that are safe to cache. A padding id may be a tensor, which can change."""
-    if name is None:
-        if not isinstance(table, str):
+def _encode_settings(feature: Feature) -> bytes:
+    if feature.name is None:
+        if not isinstance(feature.table, str):
             raise InvalidArgumentError("the table must be a name, as in Feature(table, ids)")
-    elif table is not None or not isinstance(name, str) or not name:
+    elif feature.table is not None or not isinstance(feature.name, str) or not feature.name:
         raise InvalidArgumentError(
             "a named feature has a name and no table, as in Feature(name=name, ids=ids)"
         )
+    padding_id = feature.padding_id
+    if padding_id is not None:
+        padding_id = _arrays.integer(padding_id, "padding_id", -(2**63), 2**64 - 1)
+        padding_id = _arrays.signed_bits(padding_id)
     return _wire.serialize(
         "Feature",
-        table=table,
-        name=name,
-        pooling=_wire.POOLING.number(pooling),
-        on_missing=_wire.ON_MISSING.number(on_missing),
-        normalize=_arrays.flag(normalize, "normalize"),
-        shared=_arrays.flag(shared, "shared"),
-        ids_are_hashed_keys=_arrays.flag(ids_are_hashed_keys, "ids_are_hashed_keys"),
+        table=feature.table,
+        name=feature.name,
+        padding_id=padding_id,
+        sequence=None if feature.sequence is None else _sequence_fields(feature.sequence),
+        pooling=_wire.POOLING.number(feature.pooling),
+        on_missing=_wire.ON_MISSING.number(feature.on_missing),
+        normalize=_arrays.flag(feature.normalize, "normalize"),
+        shared=_arrays.flag(feature.shared, "shared"),
+        ids_are_hashed_keys=_arrays.flag(feature.ids_are_hashed_keys, "ids_are_hashed_keys"),
     )
 
 
-def _encode_padding(padding_id: int | None) -> bytes:
-    if padding_id is None:
-        return b""
-    padding_id = _arrays.integer(padding_id, "padding_id", -(2**63), 2**64 - 1)
-    return _wire.serialize("Feature", padding_id=_arrays.signed_bits(padding_id))
-
-
-def _encode_sequence(sequence: Sequence | None) -> bytes:
-    if sequence is None:
-        return b""
+def _sequence_fields(sequence: Sequence) -> dict[str, int]:
     if not isinstance(sequence, Sequence):
         raise InvalidArgumentError("sequence must be an embag.Sequence, as in Sequence(50)")
-    fields = {
+    return {
         "length": _arrays.integer(sequence.length, "sequence.length", 1, _MAX_LENGTH),
         "keep_last": _arrays.flag(sequence.keep_last, "keep_last"),
         "pad_front": _arrays.flag(sequence.pad_front, "pad_front"),
     }
-    return _wire.serialize("Feature", sequence=fields)
 
 
 def encode_ids(ids: Array, message: Message) -> None:

@@ -125,3 +125,6 @@ def test_a_feature_takes_each_of_its_fields():
     defaults = {field.name: field.default for field in dataclasses.fields(Feature)}
     assert {p.name: p.default for p in inspect.signature(Feature).parameters.values()} == defaults
     assert vars(Feature(**{name: name for name in defaults})) == {name: name for name in defaults}
+    assert dataclasses.replace(Feature("item", [[1]], pooling="max"), table="tag").pooling == "max"
+    with pytest.raises(TypeError, match="poling"):
+        Feature("item", [[1]], poling="max")
