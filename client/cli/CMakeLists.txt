@@ -27,6 +27,6 @@ target_compile_options(embag_cli PRIVATE -O1)
 
 add_executable(embag command_line.cc main.cc)
 set_target_properties(embag PROPERTIES UNITY_BUILD ON)  # CLI11 is slow to compile.
-target_link_libraries(embag PRIVATE embag::cli CLI11::CLI11)
+target_link_libraries(embag PRIVATE embag::cli absl::synchronization CLI11::CLI11)
 target_compile_definitions(embag PRIVATE EMBAG_VERSION="${PROJECT_VERSION}")
 target_compile_options(embag PRIVATE -O1)

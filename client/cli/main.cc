@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "absl/synchronization/mutex.h"
 #include "client/cli/arguments.h"
 #include "client/cli/bench.h"
 #include "client/cli/command_line.h"
@@ -359,6 +360,8 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   setenv("GRPC_VERBOSITY", "NONE", /*replace=*/0);  // Its log would repeat our one line of error.
+  // Debian's abseil tracks the order of gRPC's locks even in a release build.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   try {
     return embag::cli::Main(argc, argv);
   } catch (const std::exception& error) {  // Out of memory or threads, or stdout is full.

@@ -76,15 +76,35 @@ absl::Status Transport::CheckOneServer() {
 
 absl::Status Transport::Run(const std::string& method, const grpc::ByteBuffer& request,
                             grpc::ByteBuffer& reply, const CallOptions& options) {
-  CompletionLoop loop(/*threads=*/0);
-  absl::Status status;
-  Done done = [&](const absl::Status& outcome, grpc::ByteBuffer& bytes) {
-    status = outcome;
-    if (status.ok()) reply.Swap(&bytes);
-  };
-  EMBAG_RETURN_IF_ERROR(StartOn(loop, method, request, done, options));
-  loop.AwaitIdle();
-  return status;
+  std::unique_ptr<CompletionLoop> loop = TakeSpareLoop();
+  const auto call = std::make_shared<UnaryCall>();
+  EMBAG_ASSIGN_OR_RETURN(const absl::Time give_up, Begin(*loop, method, request, options, *call));
+  call->reader->Finish(&call->reply, &call->status,
+                       CompletionLoop::Watch([call](bool) { call->finished = true; }));
+  {
+    // This thread keeps the time itself, which spares the call an alarm.
+    const std::stop_callback on_stop(options.stop, [&] {
+      call->stopped = true;
+      call->context.TryCancel();
+      loop->Post([] {});
+    });
+    while (!call->finished && !call->stopped && loop->RunOne(give_up)) {
+    }
+  }
+  loop->AwaitIdle();
+  EMBAG_RETURN_IF_ERROR(End(*call));
+  reply.Swap(&call->reply);
+  const std::lock_guard lock(mutex_);
+  spare_loops_.push_back(std::move(loop));
+  return absl::OkStatus();
+}
+
+std::unique_ptr<CompletionLoop> Transport::TakeSpareLoop() {
+  const std::lock_guard lock(mutex_);
+  if (spare_loops_.empty()) return std::make_unique<CompletionLoop>(/*threads=*/0);
+  std::unique_ptr<CompletionLoop> loop = std::move(spare_loops_.back());
+  spare_loops_.pop_back();
+  return loop;
 }
 
 void Transport::Start(const std::string& method, const grpc::ByteBuffer& request, Done done,
@@ -137,20 +157,27 @@ absl::Status Transport::Conclude(const Call& call) {
   return FromGrpc(call.status);
 }
 
-absl::Status Transport::StartOn(CompletionLoop& loop, const std::string& method,
-                                const grpc::ByteBuffer& request, Done& done,
-                                const CallOptions& options) {
+absl::StatusOr<absl::Time> Transport::Begin(CompletionLoop& loop, const std::string& method,
+                                            const grpc::ByteBuffer& request,
+                                            const CallOptions& options, UnaryCall& call) {
   // Long enough that gRPC's own deadline comes first, unless the connection is stuck.
   constexpr absl::Duration kGrace = absl::Milliseconds(50);
   const absl::Time deadline = Deadline(options.timeout);
+  call.context.set_deadline(absl::ToChronoTime(deadline));
+  EMBAG_RETURN_IF_ERROR(Prepare(options, call));
+  call.reader = grpc::GenericStub(call.channel)
+                    .PrepareUnaryCall(&call.context, method, request, loop.queue());
+  call.reader->StartCall();
+  return deadline + kGrace;
+}
+
+absl::Status Transport::StartOn(CompletionLoop& loop, const std::string& method,
+                                const grpc::ByteBuffer& request, Done& done,
+                                const CallOptions& options) {
   const auto call = std::make_shared<UnaryCall>();
-  call->context.set_deadline(absl::ToChronoTime(deadline));
-  EMBAG_RETURN_IF_ERROR(Prepare(options, *call));
-  call->reader = grpc::GenericStub(call->channel)
-                     .PrepareUnaryCall(&call->context, method, request, loop.queue());
-  call->reader->StartCall();
+  EMBAG_ASSIGN_OR_RETURN(const absl::Time give_up, Begin(loop, method, request, options, *call));
   call->bell.Set(
-      loop.queue(), absl::ToChronoTime(deadline + kGrace),
+      loop.queue(), absl::ToChronoTime(give_up),
       loop.Expect([this, call, done = std::move(done)] { done(End(*call), call->reply); }));
   call->reader->Finish(&call->reply, &call->status, CompletionLoop::Watch([call](bool) {
     call->finished = true;

@@ -6,9 +6,11 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -75,6 +77,11 @@ class Transport {
   struct UnaryCall;
 
   absl::Status CheckToken(const std::string& token) const;
+  // Sends the request. Returns when to give up on the call, should gRPC not have ended it.
+  absl::StatusOr<absl::Time> Begin(CompletionLoop& loop, const std::string& method,
+                                   const grpc::ByteBuffer& request, const CallOptions& options,
+                                   UnaryCall& call);
+  std::unique_ptr<CompletionLoop> TakeSpareLoop();
   absl::Status End(UnaryCall& call);
 
   const std::string address_;
@@ -86,6 +93,9 @@ class Transport {
   std::deque<Connection> connections_;  // Empty unless `status_` is OK.
   std::atomic<size_t> calls_ = 0;
   std::atomic<bool> has_one_server_ = false;
+
+  std::mutex mutex_;                                          // Guards the member below.
+  std::vector<std::unique_ptr<CompletionLoop>> spare_loops_;  // Of blocking calls that succeeded.
 };
 
 }  // namespace embag::client::internal
