@@ -9,7 +9,20 @@ import sys
 import time
 from pathlib import Path
 
-PARTS = ["pool", "server", "latency", "threads", "score", "disk", "cache", "growth", "load"]
+PARTS = [
+    "pool",
+    "server",
+    "merge",
+    "python_client",
+    "text",
+    "latency",
+    "threads",
+    "score",
+    "disk",
+    "cache",
+    "growth",
+    "load",
+]
 HERE = Path(__file__).resolve().parent
 
 

@@ -13,7 +13,6 @@ from functools import partial
 import harness
 import numpy as np
 import page
-import processor
 import redis_peer
 import services
 from load_generator import CLIENT_CORE, Cost, cpu_seconds, on_core
@@ -154,7 +153,7 @@ def main():
         rows.append([callers, *(each.show(1e6, 0) for each in figures), f"{peer.over(merged):.2f}"])
         targets.append(page.Target(f"{callers}: Redis / embag, merged", peer.over(merged), 8))
     header = ["callers", "embag, µs", "embag, merged", "of that, the client", "Redis, merged"]
-    peers = processor.setup("grpcio"), services.grpc_version(), redis_peer.version()
+    peers = harness.setup("grpcio"), services.grpc_version(), redis_peer.version()
     blocks = [
         harness.table([*header, "Redis / merged"], rows),
         page.footnote(", ".join(peers), options),

@@ -7,7 +7,6 @@ import grpc
 import harness
 import numpy as np
 import page
-import processor
 import services
 from load_generator import CLIENT_CORE, on_core
 from tables import capped_rows
@@ -129,7 +128,7 @@ def main():
     rows = [[name, figure.show(1e6, 0), f"{ratio(name):.2f}"] for name, figure in figures.items()]
     blocks = [
         harness.table([f"batch {options.batch}", "CPU, µs", "over bytes untouched"], rows),
-        page.footnote(processor.setup("grpcio", "protobuf", "numpy"), options),
+        page.footnote(harness.setup("grpcio", "protobuf", "numpy"), options),
     ]
     targets = [
         page.Target(f"{name} / bytes untouched", ratio(name), at_most=1.25)

@@ -15,7 +15,6 @@ from pydoc_data.topics import topics
 import harness
 import numpy as np
 import page
-import processor
 import services
 import torch
 from huggingface_hub import hf_hub_download
@@ -137,7 +136,7 @@ def main():
                 batch: measure(server, client, layer, make_calls(bags, batch), options.rounds)
                 for batch in BATCHES
             }
-    footnote = f"{processor.setup('torch', 'grpcio')}. {options.rounds} rounds."
+    footnote = f"{harness.setup('torch', 'grpcio')}. {options.rounds} rounds."
     blocks = [describe(options.model, table, bags), tabulate(costs), footnote]
     page.publish(options.page, "text", blocks)
 

@@ -11,11 +11,9 @@ import grpc
 import grpc.aio
 
 from embag import _calls, _fork
-from embag._access import Metadata
 from embag._calls import Call
 from embag._connection import Channel, Connection, awaitable, blocking
 from embag._streams import AsyncLookupStream, LookupStream
-from embag._wire import Method
 
 _CLOSE_SECONDS = 1
 
@@ -63,11 +61,13 @@ class Client(Connection):
             )
         return call.decode(self._send(call))
 
-    def _start(
-        self, method: Method, request: Any, timeout: float | None, own: Metadata | None = None
-    ) -> Any:
+    def _send(self, call: Call[Any]) -> Any:
         with _fork.process:
-            return super()._start(method, request, timeout, own)
+            return super()._send(call)
+
+    def _send_lookup(self, request: bytes, timeout: float | None) -> Any:
+        with _fork.process:
+            return super()._send_lookup(request, timeout)
 
     def _find_or_open(self) -> Channel:
         if not self._channels:
