@@ -4,6 +4,7 @@ The limits are a gRPC server that does no work, and a loop that only touches the
 """
 
 from functools import partial
+from pathlib import Path
 
 import harness
 import load_generator
@@ -12,7 +13,7 @@ import page
 import pool_native
 import redis_peer
 import services
-from services import CALLS_IN_FLIGHT, EMBAG, IDLE, STREAMED
+from services import CALLS_IN_FLIGHT, EMBAG, IDLE, RELEASED, STREAMED
 from tables import Calls, Tables
 
 REDIS, TOUCH = "Redis", "touch-only"
@@ -71,6 +72,10 @@ def targets(costs):
         if batch in costs:
             ratio = cpu(batch, EMBAG).over(cpu(batch, IDLE) + cpu(batch, TOUCH))
             yield page.Target(f"Batch {batch}: embag / the two limits added", ratio, at_most=most)
+    if RELEASED in costs.get(1, {}):
+        for way, least in {"": 1.15, ", streamed": 1.05}.items():
+            ratio = cpu(1, RELEASED + way).over(cpu(1, EMBAG + way))
+            yield page.Target(f"Batch 1: {RELEASED} / embag{way}", ratio, least)
     if 1 in costs:
         ratio = cpu(1, EMBAG, "total").over(cpu(1, STREAMED, "total"))
         yield page.Target("Batch 1: embag / embag, streamed, with their clients", ratio, 1.5)
@@ -84,10 +89,11 @@ def main():
     batches = list(CALLS_IN_FLIGHT)
     parser.add_argument("--batches", nargs="+", type=int, choices=batches, default=batches)
     parser.add_argument("--seconds", type=float, default=0.5, help="of one turn")
+    parser.add_argument("--released", type=Path, help="a build folder of 0.1.0, to measure too")
     options = parser.parse_args()
 
     with services.synthetic_model(options.max_rows) as model, services.Services() as servers:
-        servers.start(model)
+        servers.start(model, options.released)
         tables = Tables.read(model)
         with redis_peer.holding(tables) as redis:
             traffic = [Calls(options.max_rows, "uniform", batch) for batch in options.batches]

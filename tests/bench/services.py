@@ -20,6 +20,7 @@ EMBAG = "embag"
 STREAMED = "embag, streamed"
 PYTORCH = "grpcio + PyTorch"
 STACKED = "grpcio + PyTorch, stacked"
+RELEASED = "embag 0.1.0"
 IDLE = "gRPC, no work"
 # By batch size. A backend has many small calls under way, or a few large ones.
 CALLS_IN_FLIGHT = {1: 16, 64: 4, 512: 4}
@@ -54,9 +55,9 @@ def started(command, env):
             process.kill()
 
 
-def embag_server(model):
+def embag_server(model, binary=SERVER):
     with on_core(SERVER_CORE):
-        return Server("--threads=1", model)
+        return Server("--threads=1", model, binary=binary)
 
 
 def add_builds_option(parser):
@@ -105,7 +106,11 @@ def sums(server, calls):
 class Services(contextlib.ExitStack):
     """The servers of one model. They stop when this context is left."""
 
-    def start(self, model):
+    def start(self, model, released=None):
+        self._other = {}
+        if released:
+            server = embag_server(model, released / "bin/embag-server")
+            self._other[RELEASED] = self.enter_context(server)
         self._folder = model.parent
         self._embag = self.enter_context(embag_server(model))
         self._models = self._folder / "models.pb"
@@ -125,6 +130,7 @@ class Services(contextlib.ExitStack):
         command = [harness.BUILD_DIR / "bench/idle_server", self._models, reply]
         idle = _announced(self.enter_context(started(command, {})))
         servers = {EMBAG: self._embag, PYTORCH: self._separate, STACKED: self._stacked, IDLE: idle}
+        servers |= self._other
         sent, expected = request(calls), self.sums(calls)
         contenders = {}
         for name, server in servers.items():
