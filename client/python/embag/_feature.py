@@ -81,8 +81,9 @@ _set_all_fields = Feature.__init__
 @functools.wraps(_set_all_fields)
 def _set_given_fields(self: Feature, table: Any = None, ids: Any = None, **given: Any) -> None:
     """The class holds the defaults. To set each field would cost more than to encode a feature."""
-    if given and not _FIELDS.issuperset(given):
-        _set_all_fields(self, **given)  # Raises the usual TypeError.
+    if type(self) is not Feature or (given and not _FIELDS.issuperset(given)):
+        # A subclass may have attributes of its own, and an unknown field gets the usual TypeError.
+        return _set_all_fields(self, table, ids, **given)
     given["table"], given["ids"] = table, ids
     object.__setattr__(self, "__dict__", given)
 
@@ -134,12 +135,17 @@ EncodedFeature: TypeAlias = tuple[Layout, bytes]  # With its ids.
 
 def encode_feature(feature: Feature) -> EncodedFeature:
     ids = feature.ids
-    if type(ids) is np.ndarray and ids.ndim == 2 and ids.dtype is _INT64:
+    if (
+        type(feature) is Feature
+        and type(ids) is np.ndarray
+        and ids.ndim == 2
+        and ids.dtype is _INT64
+    ):
         others = feature.__dict__.copy()
         del others["ids"]
         try:
             return _layout_of_matrix(ids.shape, **others), ids.tobytes()
-        except TypeError:
+        except (TypeError, ValueError):  # A memoryview's hash raises the second.
             pass
     return _encode_any(feature)
 

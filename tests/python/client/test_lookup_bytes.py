@@ -128,3 +128,29 @@ def test_a_feature_takes_each_of_its_fields():
     assert dataclasses.replace(Feature("item", [[1]], pooling="max"), table="tag").pooling == "max"
     with pytest.raises(TypeError, match="poling"):
         Feature("item", [[1]], poling="max")
+
+
+def test_subclasses_of_feature_work_as_those_of_any_dataclass(exchange):
+    @dataclasses.dataclass(frozen=True, slots=True)
+    class WithSlots(Feature):
+        note: str = ""
+
+    class WithNote(Feature):
+        def __init__(self, *arguments):
+            self.note = "kept"
+            super().__init__(*arguments)
+
+    class WithAttribute(Feature):
+        pooling = "mean"  # It is not a field's default, so each instance hides it.
+
+    assert WithNote("item", [[1]]).note == "kept"
+    for kind in [WithSlots, WithNote, WithAttribute]:
+        for ids in [[[1, 2]], np.array([[1, 2]])]:
+            [sent] = exchange([kind("item", ids)])[0].features
+            assert (sent.table, sent.ids, sent.pooling) == ("item", [1, 2], 0)
+
+
+def test_a_matrix_takes_weights_whose_hash_fails_in_any_way(exchange):
+    weights = memoryview(np.array([1, 2], np.float32))
+    [sent] = exchange([Feature("item", np.array([[1, 2]]), weights=weights)])[0].features
+    assert sent.weights == [1, 2]
