@@ -126,10 +126,9 @@ class Merger:
             queue = self._queues.get(caller.key)
             if queue and caller in queue.callers:
                 queue.callers.remove(caller)
-                queue.size -= caller.size
                 # The call ahead may hang on one server of several, so the rest wait no longer.
-                if time.monotonic() >= caller.deadline:
-                    self._advance(caller.key)
+                # A cancellation counts too, since asyncio's own timeouts come as one.
+                self._advance(caller.key)
             elif queue and queue.leader is caller:
                 self._advance(caller.key)
             batch, caller.batch = caller.batch, []

@@ -86,7 +86,8 @@ class Settings:
             )
         if seconds <= 0:  # gRPC would send the call, and a quick reply might beat its timer.
             raise DeadlineExceededError(f"timeout is {seconds}, so the call was not sent")
-        return None if seconds > _ENDLESS_SECONDS else seconds
+        # Added to the clock, a numpy.float32 would round the deadline by up to a minute.
+        return None if seconds > _ENDLESS_SECONDS else float(seconds)
 
     def _grpc_options(self) -> list[tuple[str, int | str]]:
         options: dict[str, int | str] = {

@@ -4,8 +4,10 @@ import asyncio
 import math
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import embag
 from embag import Feature
-from tests.python.client.shop import ITEM, METADATA, TENSORS, WORDS, lookups_served
+from tests.python.client.shop import ITEM, METADATA, TENSORS, WORDS, fake_server, lookups_served
 from tests.support.server import Server, wait_for, write_model
 
 FEATURES = '{"each": {"table": "item", "pooling": "none"}}'  # The client cannot see this pooling.
@@ -232,3 +234,36 @@ def test_many_threads_each_get_their_own_rows(server):
     with embag.Client(server.address, merge_lookups=True) as client, ThreadPoolExecutor(16) as pool:
         ids = np.arange(1000) % len(ITEM)
         np.testing.assert_array_equal(list(pool.map(fetch, ids)), ITEM[ids])
+
+
+def test_a_call_that_hangs_holds_up_the_queue_only_until_one_gives_up():
+    arrived, released = threading.Event(), threading.Event()
+
+    def answer(*_):
+        if not arrived.is_set():
+            arrived.set()
+            released.wait()
+        return b""
+
+    async def main(address):
+        async with embag.AsyncClient(address, merge_lookups=True, timeout=math.inf) as client:
+            hung = asyncio.create_task(client.lookup(row(0)))
+            await asyncio.to_thread(arrived.wait)
+            try:
+                with pytest.raises(asyncio.TimeoutError):
+                    await asyncio.wait_for(client.lookup(row(1)), 0.01)
+                await client.lookup(row(2), timeout=5)
+            finally:
+                released.set()
+                await hung
+
+    with fake_server(Lookup=answer) as address:
+        asyncio.run(main(address))
+
+
+@pytest.mark.parametrize("merge_lookups", [False, True])
+@pytest.mark.parametrize("timeout", [np.float32(30), Decimal(30)], ids=repr)
+def test_a_timeout_may_be_any_kind_of_number(server, either_kind, merge_lookups, timeout):
+    with either_kind(server.address, merge_lookups=merge_lookups) as client:
+        result = client.lookup(row(1), timeout=timeout)
+    np.testing.assert_array_equal(result.embeddings[0], ITEM[1:2])
