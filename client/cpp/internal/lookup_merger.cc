@@ -75,8 +75,10 @@ struct LookupMerger::AsyncCaller : Caller {
 
 std::optional<std::string> LookupMerger::KeyOf(const LookupRequest& request,
                                                const CallOptions& options) const {
-  // Headers, such as a trace's, describe one call.
-  if (!options.metadata.empty() || options.stop.stop_requested() || !transport_.status().ok() ||
+  // Headers, such as a trace's, describe one call. A group that is waited on late could not send
+  // its lookup again in time.
+  if (!options.metadata.empty() || options.group != nullptr || options.stop.stop_requested() ||
+      !transport_.status().ok() ||
       options.timeout.value_or(transport_.timeout()) <= absl::ZeroDuration()) {
     return std::nullopt;
   }
@@ -214,7 +216,7 @@ std::optional<absl::StatusOr<LookupResult>> LookupMerger::Leave(const Caller& ca
   if (!ended) {
     // The call ahead may hang on one server of several, so the rest wait for it no longer. A batch
     // that all have left must also take no more lookups, since it is about to be stopped.
-    if (!stopped || is_last) Advance(batch.key, caller.awaited_call);
+    Advance(batch.key, caller.awaited_call);
     lock.lock();
     const bool is_unwanted = batch.callers == 0;
     lock.unlock();
