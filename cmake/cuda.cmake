@@ -10,9 +10,12 @@ if(NOT EMBAG_CUDA)
   return()
 endif()
 
-# Machine code for Ampere, Ada and Hopper, and PTX that the driver compiles for newer cards.
+# One PTX serves all cards. The library has machine code from it for Turing, Ampere and Ada, and
+# Hopper, and the driver compiles it for newer ones. So the PTX that the tests run is everyone's.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  set(CMAKE_CUDA_ARCHITECTURES 75-virtual)
+  set(EMBAG_MACHINE_CODE 75 80 90)
+  list(TRANSFORM EMBAG_MACHINE_CODE PREPEND --generate-code=arch=compute_75,code=sm_)
 endif()
 # Linked statically, the runtime looks for the driver only when first called.
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
@@ -26,6 +29,10 @@ set(CMAKE_CUDA_STANDARD 20)
 string(REPLACE -O3 -O2 CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
+if(EMBAG_BUILD_TESTS)
+  # The simulator reads the PTX in a program as text.
+  add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress=false>")
+endif()
 if(EMBAG_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings>")
 endif()

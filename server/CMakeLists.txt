@@ -5,7 +5,7 @@ add_subdirectory(telemetry)
 add_subdirectory(router)
 add_subdirectory(rpc)
 
-# All of the server but OpenDevice.
+# A library of its own, because the tests link it once more with a simulated GPU.
 add_library(embag_main OBJECT file_commands.cc flags.cc freed_memory.cc main.cc process.cc)
 target_compile_definitions(embag_main PRIVATE EMBAG_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embag_main
@@ -17,12 +17,11 @@ set_target_properties(embag_main PROPERTIES UNITY_BUILD ON)
 target_compile_options(embag_main PRIVATE -O1)
 embag_use_headers(embag_main standard)
 
-function(embag_server_program name open_device_source)
-  add_executable(${name} ${open_device_source})
+function(embag_server_program name)
+  add_executable(${name})
   target_link_libraries(${name} PRIVATE embag_main)
-  embag_use_headers(${name} standard)
   # The services are found by name among the linked descriptors, so no symbol would pull them in.
   set_target_properties(${name} PROPERTIES LINK_LIBRARY_OVERRIDE_embag_proto WHOLE_ARCHIVE)
 endfunction()
 
-embag_server_program(embag-server open_device.cc)
+embag_server_program(embag-server)

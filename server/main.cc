@@ -18,7 +18,6 @@
 #include "server/file_commands.h"
 #include "server/flags.h"
 #include "server/freed_memory.h"
-#include "server/open_device.h"
 #include "server/process.h"
 #include "server/router/router.h"
 #include "server/rpc/rpc_server.h"
@@ -39,7 +38,7 @@ absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(const Flags& flags, const std::stop
   if (flags.device == "cpu" || flags.device == "disk") return nullptr;
   GpuOptions options = flags.gpu;
   options.on_failure = [stop] { stop.request_stop(); };
-  auto device = OpenDevice(options.index);
+  auto device = cuda::OpenCudaDevice(options.index);
   auto gpu = device.ok() ? Gpu::Create(*std::move(device), options) : device.status();
   if (gpu.ok()) {
     spdlog::info("using {}, {}, with {:.1f} MB for tables", (*gpu)->name(), (*gpu)->card(),

@@ -7,8 +7,8 @@ set(EMBAG_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
 embag_precompile(test HEADERS gmock/gmock.h nlohmann/json.hpp
   LIBRARIES GTest::gmock nlohmann_json::nlohmann_json)
 
-# embag_test(name SOURCES ... LIBRARIES ...) builds bin/<name>_test and registers it with CTest.
-function(embag_test name)
+# embag_test_program(name SOURCES ... LIBRARIES ...) builds bin/<name>_test.
+function(embag_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   # Parsing GoogleTest is most of a test file's build, so a binary's files compile as one.
   add_executable(${name}_test ${arg_SOURCES})
@@ -17,6 +17,11 @@ function(embag_test name)
   target_compile_definitions(${name}_test PRIVATE EMBAG_SHARED_DIR="${EMBAG_SHARED_DIR}")
   target_compile_options(${name}_test PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Og>)
   embag_use_headers(${name}_test test)
+endfunction()
+
+# The same, and registers it with CTest.
+function(embag_test name)
+  embag_test_program(${name} ${ARGN})
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
 endfunction()
 

@@ -19,10 +19,10 @@ target_link_libraries(embag_cuda PUBLIC CUDA::cudart_static)
 # kernels call the constexpr functions that they share with the host.
 target_compile_options(embag_cuda PUBLIC
   $<$<COMPILE_LANGUAGE:CUDA>:-fmad=false --expt-relaxed-constexpr>)
-# Leaves each kernel's PTX where tests/kernels/cuda/check_machine_code.py reads it.
+target_compile_options(embag_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:${EMBAG_MACHINE_CODE}>)
+# Leaves the machine code where tests/kernels/cuda/test_machine_code.py reads it.
 if(EMBAG_BUILD_TESTS)
-  set(EMBAG_CUDA_KEEP_DIR ${CMAKE_CURRENT_BINARY_DIR}/nvcc CACHE INTERNAL "")
-  file(MAKE_DIRECTORY ${EMBAG_CUDA_KEEP_DIR})
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nvcc)
   target_compile_options(embag_cuda PRIVATE
-    $<$<COMPILE_LANGUAGE:CUDA>:--keep --keep-dir=${EMBAG_CUDA_KEEP_DIR}>)
+    $<$<COMPILE_LANGUAGE:CUDA>:--keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR}/nvcc>)
 endif()

@@ -4,6 +4,7 @@
 // is sticky: its memory and all unfinished work are lost, and only a new process gets it back.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -36,6 +37,8 @@ class Stream {
   virtual absl::Status Run(const Launch& launch) = 0;
 
   // Returns once nothing that was queued will run any more: all of it has run, if this is OK.
+  // The exception is DEADLINE_EXCEEDED, after the device's `wait_limit`. That work may yet run, so
+  // from then on the device frees no buffer.
   virtual absl::Status Wait() = 0;
 };
 
@@ -61,8 +64,12 @@ class Device {
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;
 };
 
+// A piece of a call takes milliseconds. This leaves room for a card that others share.
+inline constexpr std::chrono::seconds kDefaultWaitLimit{30};
+
 // FAILED_PRECONDITION, naming CUDA and the cause, if this build has no CUDA, or the machine has no
 // driver, no such GPU, or one that the kernels were not compiled for.
-absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int index);
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(
+    int index, std::chrono::duration<double> wait_limit = kDefaultWaitLimit);
 
 }  // namespace embag::cuda

@@ -4,9 +4,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "embag/kernels/cuda/dispatch.h"
 #include "embag/kernels/cuda/gather.cuh"
 #include "embag/kernels/cuda/rows.cuh"
+#include "embag/kernels/cuda/stream_launcher.cuh"
 
 namespace embag::cuda {
 
@@ -82,8 +82,8 @@ struct GatherKernel {
 };
 
 // Runs the first of the sources whose count divides `granule`.
-template <class Source, class... Narrower, class Launcher>
-void GatherFrom(Launcher& launcher, const GatherLaunch& launch, uint64_t granule) {
+template <class Source, class... Narrower>
+void GatherFrom(StreamLauncher& launcher, const GatherLaunch& launch, uint64_t granule) {
   if constexpr (sizeof...(Narrower) > 0) {
     if (granule % Source::kCount != 0) return GatherFrom<Narrower...>(launcher, launch, granule);
   }
@@ -91,8 +91,8 @@ void GatherFrom(Launcher& launcher, const GatherLaunch& launch, uint64_t granule
                GatherKernel<Source>{launch});
 }
 
-template <int kBits, class Launcher>
-void GatherQuantised(Launcher& launcher, const GatherLaunch& launch) {
+template <int kBits>
+void GatherQuantised(StreamLauncher& launcher, const GatherLaunch& launch) {
   constexpr PoolVector kVector = QuantisedPoolVector(kBits);
   const bool aligned =
       IsAligned(launch.data, kVector.bytes) && IsAligned(launch.out, kWidestLoadBytes);
@@ -100,8 +100,7 @@ void GatherQuantised(Launcher& launcher, const GatherLaunch& launch) {
       launcher, launch, aligned ? launch.geometry.inner | launch.begin | launch.end : 1);
 }
 
-template <class Launcher>
-void Dispatch(Launcher& launcher, const GatherLaunch& launch) {
+inline void Dispatch(StreamLauncher& launcher, const GatherLaunch& launch) {
   // clang-format off
   switch (launch.layout.encoding) {
     case Encoding::kRowwiseUint8: return GatherQuantised<8>(launcher, launch);

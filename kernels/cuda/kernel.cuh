@@ -1,5 +1,4 @@
-// What a kernel is. Its source names nothing of CUDA, so a host compiler can build it too, for a
-// simulator:
+// What a kernel is:
 //
 //   struct Negate {
 //     static constexpr int kThreads = 256;  // In a block: a multiple of kWarpSize, up to 1024.
@@ -27,9 +26,10 @@
 //   T Load(const T*), Store(T*, T)      Device memory, aligned for T. A Vector moves in one
 //                                       instruction for each 16 bytes.
 //   void AtomicMin(int64_t*, int64_t)   In device memory.
+//   uint32_t AtomicAdd(uint32_t*, uint32_t)  Likewise. Returns the value before.
 //
 // A Launcher has `void Run(Grid, const Kernel&)`, which does nothing for a grid of no blocks, and
-// `absl::Status status()`, its first failure. The real ones are in stream_launcher.cuh.
+// `absl::Status status()`, its first failure. Both are in stream_launcher.cuh.
 #pragma once
 
 #include <cstddef>

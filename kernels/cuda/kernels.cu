@@ -1,5 +1,7 @@
 #include "embag/kernels/cuda/kernels.h"
 
+#include <variant>
+
 #include "embag/kernels/cuda/gather_launch.cuh"
 #include "embag/kernels/cuda/pool.cuh"
 #include "embag/kernels/cuda/pool_finish.cuh"
@@ -9,7 +11,9 @@
 namespace embag::cuda {
 
 absl::Status RunOnStream(const Launch& launch, cudaStream_t stream) {
-  return DispatchAny(StreamLauncher(stream), launch);
+  StreamLauncher launcher(stream);
+  std::visit([&](const auto& chosen) { Dispatch(launcher, chosen); }, launch);
+  return launcher.status();
 }
 
 absl::Status CheckKernelsLoad() {

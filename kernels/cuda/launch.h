@@ -132,7 +132,7 @@ struct RowReduceLaunch {
   void* totals[std::size(kAllReductions)];
 };
 
-// A new kind of launch is added here and in dispatch.h.
+// A new kind of launch is added here, with a Dispatch that kernels.cu includes.
 using Launch = std::variant<PoolLaunch, FinishLaunch, GatherLaunch, RowReduceLaunch>;
 
 }  // namespace embag::cuda

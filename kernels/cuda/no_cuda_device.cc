@@ -3,7 +3,8 @@
 
 namespace embag::cuda {
 
-absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(int /*index*/) {
+absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(
+    int /*index*/, std::chrono::duration<double> /*wait_limit*/) {
   return absl::FailedPreconditionError(
       "this build has no CUDA; install the CUDA Toolkit and build with -DEMBAG_CUDA=ON");
 }

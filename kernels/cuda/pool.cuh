@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "embag/kernels/cuda/dispatch.h"
 #include "embag/kernels/cuda/rows.cuh"
+#include "embag/kernels/cuda/stream_launcher.cuh"
 #include "embag/kernels/element/combine.h"
 
 namespace embag::cuda {
@@ -111,8 +111,7 @@ auto PoolReader() {
   }
 }
 
-template <class Launcher>
-void Dispatch(Launcher& launcher, const PoolLaunch& launch) {
+inline void Dispatch(StreamLauncher& launcher, const PoolLaunch& launch) {
   const auto run = [&]<class Reader>(Reader reader) {
     launcher.Run({.blocks = launch.blocks},
                  PoolKernel<Reader>{reader, launch.features, launch.feature_count});

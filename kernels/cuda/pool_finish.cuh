@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "embag/kernels/cuda/dispatch.h"
 #include "embag/kernels/cuda/rows.cuh"
+#include "embag/kernels/cuda/stream_launcher.cuh"
 #include "embag/kernels/element/pool_result.h"
 
 namespace embag::cuda {
@@ -87,8 +87,7 @@ struct FinishKernel {
   int feature_count;
 };
 
-template <class Launcher>
-void Dispatch(Launcher& launcher, const FinishLaunch& launch) {
+inline void Dispatch(StreamLauncher& launcher, const FinishLaunch& launch) {
   const Grid grid = {.blocks = launch.blocks};
   if (launch.accumulator == DataType::kFloat64) {
     launcher.Run(grid, FinishKernel<double>{launch.features, launch.feature_count});

@@ -7,9 +7,9 @@
 #include <type_traits>
 #include <utility>
 
-#include "embag/kernels/cuda/dispatch.h"
 #include "embag/kernels/cuda/reduce_kernel.cuh"
 #include "embag/kernels/cuda/rows.cuh"
+#include "embag/kernels/cuda/stream_launcher.cuh"
 
 namespace embag::cuda {
 
@@ -132,14 +132,13 @@ struct BuiltInOutputs {
   std::array<void*, kCount> totals;
 };
 
-template <class T, int kColumns = 1, class Launcher>
-void ReduceStored(Launcher& launcher, const RowReduceLaunch& launch) {
+template <class T, int kColumns = 1>
+void ReduceStored(StreamLauncher& launcher, const RowReduceLaunch& launch) {
   RunReducePlan<kColumns>(launcher, launch.plan, StoredTensor<T>{launch.rows},
                           BuiltInOutputs<T>{std::to_array(launch.totals)});
 }
 
-template <class Launcher>
-void Dispatch(Launcher& launcher, const RowReduceLaunch& launch) {
+inline void Dispatch(StreamLauncher& launcher, const RowReduceLaunch& launch) {
   const DataType widened = WidenedType(launch.rows.layout.dtype);
   if (widened == DataType::kInt64) return ReduceStored<int64_t>(launcher, launch);
   if (widened == DataType::kUint64) return ReduceStored<uint64_t>(launcher, launch);

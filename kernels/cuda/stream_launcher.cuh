@@ -1,4 +1,4 @@
-// The Thread and the Launcher of a real GPU; see kernel.cuh. Only nvcc compiles this.
+// The Thread and the Launcher that kernel.cuh describes. Only nvcc compiles this.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -52,6 +52,10 @@ class CudaThread {
 
   EMBAG_DEVICE void AtomicMin(int64_t* address, int64_t value) const {
     atomicMin(reinterpret_cast<long long*>(address), static_cast<long long>(value));
+  }
+
+  EMBAG_DEVICE uint32_t AtomicAdd(uint32_t* address, uint32_t value) const {
+    return atomicAdd(address, value);
   }
 
  private:

@@ -42,8 +42,14 @@ set_target_properties(callers_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 target_link_libraries(callers_bench PRIVATE embag::client)
 add_dependencies(benchmarks callers_bench)
 
-# A program, because a GPU machine may have no Python.
-add_executable(gpu_bench EXCLUDE_FROM_ALL gpu_bench.cc)
-target_link_libraries(gpu_bench PRIVATE embag::simulator embag::load fmt::fmt)
-target_compile_definitions(gpu_bench PRIVATE $<$<BOOL:${EMBAG_CUDA}>:EMBAG_BENCH_WITH_CUDA>)
-add_dependencies(benchmarks gpu_bench)
+# A program, because a GPU machine may have no Python. The tests rehearse it on the simulator.
+if(EMBAG_CUDA)
+  add_library(gpu_bench_main OBJECT gpu_bench.cc)
+  target_link_libraries(gpu_bench_main PUBLIC embag::cuda embag::load fmt::fmt)
+  target_compile_options(gpu_bench_main PRIVATE -O1)
+  embag_use_headers(gpu_bench_main standard)
+  add_executable(gpu_bench EXCLUDE_FROM_ALL)
+  target_link_libraries(gpu_bench PRIVATE gpu_bench_main)
+  add_executable(simulated_gpu_bench)
+  target_link_libraries(simulated_gpu_bench PRIVATE gpu_bench_main embag::simulator)
+endif()

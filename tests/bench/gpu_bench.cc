@@ -13,14 +13,10 @@
 #include <vector>
 
 #include "client/cli/workload.h"
+#include "embag/kernels/cuda/cuda_status.h"
 #include "embag/kernels/cuda/pool_pieces.h"
 #include "fmt/format.h"
 #include "server/engine/load/model_loader.h"
-#include "tests/support/lazy_device.h"
-
-#ifdef EMBAG_BENCH_WITH_CUDA
-#include "embag/kernels/cuda/cuda_status.h"
-#endif
 
 namespace embag {
 namespace {
@@ -125,21 +121,13 @@ class Bench {
   // Bytes read and written in a second, by a copy of one half of `table` to a new buffer.
   double CopyRate(const DeviceTable& table) {
     const int64_t bytes = table.rows * table.host.layout.row_bytes() / 2;
-#ifdef EMBAG_BENCH_WITH_CUDA
-    if (!simulated_) {
-      const cuda::Buffer to = Must(device_->Allocate(bytes));
-      const auto copy = [&] {
-        Check(cuda::CudaStatus(
-            cudaMemcpyAsync(to.get(), table.data.get(), bytes, cudaMemcpyDeviceToDevice), "copy"));
-      };
-      const auto wait = [] { Check(cuda::CudaStatus(cudaDeviceSynchronize(), "finish a copy")); };
-      return 2.0 * bytes / MedianSeconds(copy, wait);
-    }
-#endif
-    // The simulator copies only to and from the host.
-    const cuda::Buffer to = Must(device_->AllocatePinned(bytes));
-    const auto copy = [&] { Check(stream_->Download(to.get(), table.data.get(), bytes)); };
-    return 2.0 * bytes / MedianSeconds(copy, [&] { Check(stream_->Wait()); });
+    const cuda::Buffer to = Must(device_->Allocate(bytes));
+    const auto copy = [&] {
+      Check(cuda::CudaStatus(
+          cudaMemcpyAsync(to.get(), table.data.get(), bytes, cudaMemcpyDeviceToDevice), "copy"));
+    };
+    const auto wait = [] { Check(cuda::CudaStatus(cudaDeviceSynchronize(), "finish a copy")); };
+    return 2.0 * bytes / MedianSeconds(copy, wait);
   }
 
  private:
@@ -172,8 +160,8 @@ class Bench {
     return rounds[rounds.size() / 2] / repeats;
   }
 
-  const std::unique_ptr<cuda::Device> device_ = simulator::OpenTestDevice();
-  const bool simulated_ = dynamic_cast<simulator::LazyDevice*>(device_.get()) != nullptr;
+  const std::unique_ptr<cuda::Device> device_ = Must(cuda::OpenCudaDevice(0));
+  const bool simulated_ = card() == "simulated GPU";
   const std::unique_ptr<cuda::Stream> stream_ = Must(device_->CreateStream());
   std::mt19937_64 random_;
 };

@@ -226,9 +226,9 @@ def test_a_gpu_that_is_not_there_is_named(model_file):
 
 @pytest.fixture
 def fragile(tmp_path):
-    """A path, and the options of a server whose GPU fails once a file is there."""
+    """A path, and the options of a server whose GPU is in the state that the file there names."""
     fault = tmp_path / "fault"
-    env = {"EMBAG_DEVICE": "cuda", "SIMULATED_GPU_FAULT_FILE": str(fault)}
+    env = {"EMBAG_DEVICE": "cuda", "SIMULATED_GPU_STATE_FILE": str(fault)}
     return fault, {"binary": SIMULATED_SERVER, "env": env}
 
 
@@ -239,11 +239,11 @@ def test_a_sticky_error_fails_the_call_ends_serving_and_exits_non_zero(serve, mo
     health = server.health.Watch(pb.HealthCheckRequest())
     assert next(health).status == pb.HealthCheckResponse.SERVING
     assert server.pool("item", [1, 2], bag_size=2).tolist() == [[6, 8]]
-    fault.touch()
+    fault.write_text("failed")
     with refused("UNAVAILABLE", "the GPU has failed", "a set fault"):
         server.pool("item", [1, 2], bag_size=2)
     assert next(health).status == pb.HealthCheckResponse.NOT_SERVING
-    server.wait_for_log("embag-server: cuda:0 has failed: a set fault")
+    server.wait_for_log("embag-server: cuda:0 has failed: .*a set fault")
 
 
 def test_no_call_gets_a_wrong_answer_while_the_gpu_fails(serve, cpu, model, fragile):
@@ -254,7 +254,7 @@ def test_no_call_gets_a_wrong_answer_while_the_gpu_fails(serve, cpu, model, frag
     lookups = [random_lookup(rng, 10) for _ in range(40)]
     calls = [server.stub.Lookup.future(lookup) for lookup in lookups[:-1]]
     calls[0].result()
-    fault.touch()
+    fault.write_text("failed")
     calls.append(server.stub.Lookup.future(lookups[-1]))
     assert calls[-1].exception()
     for lookup, call in zip(lookups, calls, strict=True):
@@ -266,5 +266,5 @@ def test_no_call_gets_a_wrong_answer_while_the_gpu_fails(serve, cpu, model, frag
 
 def test_a_sticky_error_while_loading_is_a_failure_at_start(model_file, fragile):
     fault, options = fragile
-    fault.touch()
-    assert "cuda:0 has failed: a set fault" in failure_at_start(model_file, **options)
+    fault.write_text("failed")
+    assert "a set fault" in failure_at_start(model_file, **options)

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "embag/kernels/cuda/gather.cuh"
+#include "embag/kernels/float16.h"
 
 namespace example {
 

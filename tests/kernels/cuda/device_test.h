@@ -1,16 +1,19 @@
-// The fixture of the suites that run on the simulator, in both orders of threads, or on a GPU.
+// The fixture of the suites that run on the simulator, or on a GPU.
 #pragma once
+
+#include <cuda_runtime_api.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
 #include <memory>
+#include <new>
 #include <span>
 #include <vector>
 
+#include "embag/kernels/cuda/cuda_status.h"
 #include "embag/kernels/cuda/pieces.h"
 #include "gtest/gtest.h"
-#include "tests/support/lazy_device.h"
 
 namespace embag::cuda {
 
@@ -52,19 +55,41 @@ class TestCopier {
   std::unique_ptr<Stream> stream_;
 };
 
-class DeviceTest : public testing::TestWithParam<simulator::ThreadOrder> {
+class DeviceTest : public testing::Test {
  protected:
   Slot MakeSlot(int64_t input_bytes, int64_t output_bytes) {
     return Slot::Create(*device_, input_bytes, output_bytes).value();
   }
 
-  std::unique_ptr<Device> device_ = simulator::OpenTestDevice(GetParam());
+  std::unique_ptr<Device> device_ = OpenCudaDevice(0).value();
   TestCopier copier_{*device_};
 };
 
-#define EMBAG_RUN_IN_BOTH_ORDERS(Suite)                                                        \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(simulator::kBothOrders), [](auto info) { \
-    return info.param == simulator::ThreadOrder::kForward ? "Forward" : "Backward";            \
-  })
+template <class T>
+struct ManagedAllocator {
+  using value_type = T;
+
+  T* allocate(size_t count) {
+    void* memory = nullptr;
+    if (cudaMallocManaged(&memory, count * sizeof(T)) != cudaSuccess) throw std::bad_alloc();
+    return static_cast<T*>(memory);
+  }
+  void deallocate(T* memory, size_t /*count*/) { cudaFree(memory); }
+  bool operator==(const ManagedAllocator&) const = default;
+};
+
+// Values that both the host and kernels can reach.
+template <class T>
+using Managed = std::vector<T, ManagedAllocator<T>>;
+
+template <class Values>
+auto ToManaged(const Values& values) {
+  return Managed<typename Values::value_type>(values.begin(), values.end());
+}
+
+// Waits for a launch on the default stream, which gave `queued`.
+inline absl::Status Finish(const absl::Status& queued) {
+  return queued.ok() ? CudaStatus(cudaDeviceSynchronize(), "run the kernel") : queued;
+}
 
 }  // namespace embag::cuda

@@ -26,28 +26,27 @@ class CudaGather : public DeviceTest {
 
   Slot slot_ = MakeSlot(64 << 10, 256 << 10);
 };
-EMBAG_RUN_IN_BOTH_ORDERS(CudaGather);
 
-TEST_P(CudaGather, PassesTheOnnxCases) { gather_suite::ExpectOnnxCases(In(slot_)); }
+TEST_F(CudaGather, PassesTheOnnxCases) { gather_suite::ExpectOnnxCases(In(slot_)); }
 
-TEST_P(CudaGather, SpendsNoTimeOnAnEmptyOutput) {
+TEST_F(CudaGather, SpendsNoTimeOnAnEmptyOutput) {
   gather_suite::ExpectEmptyOutputsCostNothing(In(slot_));
 }
 
-TEST_P(CudaGather, EqualsTheReferenceOnRandomCasesInTheSmallestPieces) {
+TEST_F(CudaGather, EqualsTheReferenceOnRandomCasesInTheSmallestPieces) {
   Slot small = MakeSlot(Slot::kMinBytes, Slot::kMinBytes);
   gather_suite::ExpectRandomCases(In(small));
 }
 
-TEST_P(CudaGather, EqualsTheReferenceAtEverySliceLength) {
+TEST_F(CudaGather, EqualsTheReferenceAtEverySliceLength) {
   gather_suite::ExpectEverySliceLength(In(slot_));
 }
 
-TEST_P(CudaGather, EqualsTheReferenceOnCallsLargerThanASlot) {
+TEST_F(CudaGather, EqualsTheReferenceOnCallsLargerThanASlot) {
   gather_suite::ExpectLargeCases(In(slot_));
 }
 
-TEST_P(CudaGather, ReadsDataAtAnyAlignment) {
+TEST_F(CudaGather, ReadsDataAtAnyAlignment) {
   gather_suite::CaseMaker maker(5);
   std::vector<gather_suite::Solved> cases;
   cases.emplace_back(maker.Fill(Op::kGather, {DataType::kUint8, {5, 32}}, {9}, 0));
@@ -58,7 +57,7 @@ TEST_P(CudaGather, ReadsDataAtAnyAlignment) {
   for (const int skew : {0, 1, 2, 4, 8}) gather_suite::ExpectAnswers(In(slot_, skew), cases);
 }
 
-TEST_P(CudaGather, RefusesATupleThatNoPieceHolds) {
+TEST_F(CudaGather, RefusesATupleThatNoPieceHolds) {
   Slot small = MakeSlot(Slot::kMinBytes, Slot::kMinBytes);
   const auto deep =
       gather_suite::CaseMaker(6).Fill(Op::kGatherND, {DataType::kUint8, Shape(200, 1)}, {200}, 0);

@@ -1,5 +1,5 @@
 // Mistakes that a GPU would often let pass, each beside the correct code. The suites prove
-// something only while the simulators catch these.
+// something only while the simulator catches these.
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
@@ -8,123 +8,74 @@
 #include <vector>
 
 #include "tests/kernels/cuda/device_test.h"
+#include "tests/kernels/cuda/test_kernels.h"
+#include "tests/support/simulated_test.h"
 #include "tests/support/status_matchers.h"
 
 namespace embag::cuda {
 namespace {
 
-using simulator::FiberLauncher;
-using simulator::FiberThread;
-using simulator::LazyDevice;
-using simulator::ThreadOrder;
-
 auto FailsInternally(const char* text) { return FailsWith(absl::StatusCode::kInternal, text); }
 
-enum class Fault : uint8_t {
-  kNone,
-  kNoBarrierBeforeReading,
-  kNoBarrierBeforeReuse,
-  kSkippedShuffle,
-  kSkippedBarrier,
-  kAnotherBarrier,
-  kUnsetSharedMemory,
-};
-
-// Sums the numbers from 1 to 64, twice: in each warp by shuffles, and then through shared memory.
-struct SumTwice {
-  static constexpr int kThreads = 2 * kWarpSize;
-  static constexpr float kAnswer = 64.0F * 65 / 2 * (1 + 2);
-
-  void operator()(const FiberThread& thread) const {
-    auto* const warp_sums = reinterpret_cast<float*>(thread.shared());
-    const int warp = thread.index() / kWarpSize;
-    float total = 0;
-    for (int round = 1; round <= 2; ++round) {
-      float sum = round * (thread.index() + 1);
-      for (int step = 1; step < kWarpSize; step *= 2) {
-        if (fault == Fault::kSkippedShuffle && thread.index() == 5 && step == 16) continue;
-        sum += thread.Shuffle(sum, LaneOf(thread) ^ step);
-      }
-      if (LaneOf(thread) == 0 && fault != Fault::kUnsetSharedMemory) warp_sums[warp] = sum;
-      if (fault == Fault::kSkippedBarrier && warp == 1) return;
-      if (fault == Fault::kAnotherBarrier && warp == 1) thread.Barrier();
-      if (fault != Fault::kNoBarrierBeforeReading) thread.Barrier();
-      total += warp_sums[0] + warp_sums[1];
-      if (fault != Fault::kNoBarrierBeforeReuse) thread.Barrier();
-    }
-    if (thread.index() == reporter) thread.Store(out, total);
+class PlantedFault : public SimulatedTest {
+ protected:
+  absl::Status Sum(Fault fault, int shared_bytes = 2 * sizeof(float)) {
+    return Finish(LaunchSumTwice(fault, shared_bytes, total_.data()));
   }
 
-  Fault fault;
-  int reporter;
-  float* out;
+  Managed<float> total_ = {0};
 };
 
-absl::StatusOr<float> Sum(Fault fault, ThreadOrder order, int reporter = 0) {
-  float total = 0;
-  FiberLauncher launcher(order);
-  launcher.Run({.blocks = 1, .shared_bytes = 2 * sizeof(float)}, SumTwice{fault, reporter, &total});
-  if (!launcher.status().ok()) return launcher.status();
-  return total;
+TEST_F(PlantedFault, NoneGivesTheRightSum) {
+  EXPECT_THAT(Sum(Fault::kNone), IsOk());
+  EXPECT_EQ(total_[0], 64 * 65 / 2 * (1 + 2));
 }
 
-TEST(PlantedFault, NoneGivesTheRightSumInBothOrders) {
-  for (const ThreadOrder order : simulator::kBothOrders) {
-    EXPECT_EQ(Sum(Fault::kNone, order).value(), SumTwice::kAnswer);
-  }
+TEST_F(PlantedFault, AMissingBarrierBeforeReadingIsAnError) {
+  EXPECT_THAT(Sum(Fault::kNoBarrierBeforeReading), FailsInternally("since the last barrier"));
 }
 
-// Which order shows a race depends on the thread that looks, so it takes both.
-TEST(PlantedFault, AMissingBarrierBeforeReadingGivesAWrongSum) {
-  constexpr Fault kFault = Fault::kNoBarrierBeforeReading;
-  EXPECT_NE(Sum(kFault, ThreadOrder::kForward, 0).value(), SumTwice::kAnswer);
-  EXPECT_NE(Sum(kFault, ThreadOrder::kBackward, 63).value(), SumTwice::kAnswer);
+TEST_F(PlantedFault, AMissingBarrierBeforeReuseIsAnError) {
+  EXPECT_THAT(Sum(Fault::kNoBarrierBeforeReuse),
+              FailsInternally("stores to shared memory that another has read"));
 }
 
-TEST(PlantedFault, AMissingBarrierBeforeReuseGivesAWrongSum) {
-  constexpr Fault kFault = Fault::kNoBarrierBeforeReuse;
-  EXPECT_NE(Sum(kFault, ThreadOrder::kForward, 63).value(), SumTwice::kAnswer);
-  EXPECT_NE(Sum(kFault, ThreadOrder::kBackward, 0).value(), SumTwice::kAnswer);
-}
-
-TEST(PlantedFault, ASkippedShuffleIsAnError) {
-  EXPECT_THAT(Sum(Fault::kSkippedShuffle, ThreadOrder::kForward),
+TEST_F(PlantedFault, ASkippedShuffleIsAnError) {
+  EXPECT_THAT(Sum(Fault::kSkippedShuffle),
               FailsInternally("thread 5 of block 0 waits at the barrier"));
 }
 
-TEST(PlantedFault, ABarrierThatOnlySomeThreadsReachIsAnError) {
-  EXPECT_THAT(Sum(Fault::kSkippedBarrier, ThreadOrder::kForward),
-              FailsInternally("thread 32 of block 0 has returned"));
-  EXPECT_THAT(Sum(Fault::kAnotherBarrier, ThreadOrder::kBackward),
+TEST_F(PlantedFault, ABarrierThatOnlySomeThreadsReachIsAnError) {
+  EXPECT_THAT(Sum(Fault::kSkippedBarrier), FailsInternally("thread 32 of block 0 has returned"));
+}
+
+TEST_F(PlantedFault, ThreadsAtDifferentBarriersAreAnError) {
+  EXPECT_THAT(Sum(Fault::kAnotherBarrier),
               FailsInternally("thread 32 of block 0 waits at the barrier"));
 }
 
-TEST(PlantedFault, SharedMemoryThatNothingWroteIsNaN) {
-  EXPECT_THAT(Sum(Fault::kUnsetSharedMemory, ThreadOrder::kForward).value(), testing::IsNan());
+TEST_F(PlantedFault, SharedMemoryThatNothingWroteIsNaN) {
+  EXPECT_THAT(Sum(Fault::kUnsetSharedMemory), IsOk());
+  EXPECT_THAT(total_[0], testing::IsNan());
 }
 
-TEST(PlantedFault, TooMuchSharedMemoryIsAnError) {
-  FiberLauncher launcher;
-  launcher.Run({.blocks = 1, .shared_bytes = kMaxSharedBytes + 1}, SumTwice{});
-  EXPECT_THAT(launcher.status(), FailsInternally("49153 bytes"));
+TEST_F(PlantedFault, TooMuchOrTooLittleSharedMemoryIsAnError) {
+  EXPECT_THAT(Sum(Fault::kNone, kMaxSharedBytes + 1), FailsInternally("invalid configuration"));
+  EXPECT_THAT(Sum(Fault::kNone, sizeof(float)), FailsInternally("outside shared memory"));
 }
 
-struct ReadVector {
-  static constexpr int kThreads = kWarpSize;
+TEST_F(PlantedFault, AnOpcodeThatTheSimulatorDoesNotKnowIsAnError) {
+  EXPECT_THAT(Finish(LaunchBitReversal(nullptr)), FailsInternally("the opcode brev.b32"));
+}
 
-  void operator()(const FiberThread& thread) const { thread.Load(VectorAt<16>(first)); }
-
-  const std::byte* first;
-};
-
-// A table of 64 sevens on a lazy device, and a slot through which to fetch it.
-class PlantedMemoryFault : public testing::Test {
+// A table of 64 sevens, and a slot through which to fetch it.
+class PlantedMemoryFault : public SimulatedTest {
  protected:
   static constexpr int kBytes = 64;
   static constexpr std::byte kSeven{7};
 
   absl::Status Read(const std::byte* first) {
-    return device_->RunNow([&](FiberLauncher& launcher) { launcher.Run({1}, ReadVector{first}); });
+    return Finish(LaunchCopyOf16Bytes(first, slot_.output.device.get()));
   }
 
   // Queues a gather of the table's only row, and its download.
@@ -143,7 +94,7 @@ class PlantedMemoryFault : public testing::Test {
 
   std::byte Fetched() const { return *slot_.output.host; }
 
-  std::unique_ptr<LazyDevice> device_ = LazyDevice::Create({.memory_bytes = 4096});
+  std::unique_ptr<Device> device_ = OpenCudaDevice(0).value();
   Buffer table_ = TestCopier(*device_).ToDevice(std::vector(kBytes, kSeven));
   Slot slot_ = Slot::Create(*device_, Slot::kMinBytes, Slot::kMinBytes).value();
   Stream& stream_ = *slot_.stream;
@@ -161,11 +112,12 @@ TEST_F(PlantedMemoryFault, AMisalignedReadIsAnError) {
 }
 
 TEST_F(PlantedMemoryFault, AWildReadIsAnError) {
-  EXPECT_THAT(Read(table_.get() + kBytes), FailsInternally("outside device memory"));
+  EXPECT_THAT(Read(table_.get() + kBytes), FailsInternally("outside every buffer"));
 }
 
-TEST_F(PlantedMemoryFault, AKernelThatReadsHostMemoryIsAnError) {
-  EXPECT_THAT(Read(slot_.input.host.get()), FailsInternally("outside device memory"));
+TEST_F(PlantedMemoryFault, AKernelThatReadsHostMemoryThatIsNotPinnedIsAnError) {
+  alignas(16) const std::byte bytes[16] = {};
+  EXPECT_THAT(Read(bytes), FailsInternally("outside every buffer"));
 }
 
 TEST_F(PlantedMemoryFault, StagingThatIsReusedEarlyGivesAWrongAnswer) {
@@ -179,7 +131,7 @@ TEST_F(PlantedMemoryFault, ATableFreedInFlightIsAnError) {
   QueueFetch();
   table_.reset();
   const Buffer successor = device_->Allocate(kBytes).value();
-  EXPECT_THAT(stream_.Wait(), FailsInternally("outside device memory"));
+  EXPECT_THAT(stream_.Wait(), FailsInternally("outside every buffer"));
 }
 
 TEST_F(PlantedMemoryFault, AResultThatIsReadEarlyIsNotThere) {
@@ -197,29 +149,38 @@ TEST_F(PlantedMemoryFault, ACopyFromMemoryThatIsNotPinnedIsAnError) {
   EXPECT_THAT(stream_.Wait(), FailsInternally("pinned"));
 }
 
-using LazyDeviceTest = PlantedMemoryFault;
+using CudaDevice = PlantedMemoryFault;
 
-TEST_F(LazyDeviceTest, RunningOutOfMemoryIsNotSticky) {
+TEST_F(CudaDevice, RunningOutOfMemoryIsNotSticky) {
   const int64_t free_bytes = device_->memory()->free_bytes;
-  EXPECT_EQ(free_bytes, 4096 - kBytes - 2 * Slot::kMinBytes);
   const absl::Status status = device_->Allocate(free_bytes + 1).status();
   EXPECT_FALSE(status.ok() || IsSticky(status));
   EXPECT_THAT(device_->Allocate(free_bytes), IsOk());
 }
 
-TEST_F(LazyDeviceTest, AnInjectedErrorDropsQueuedWorkAndSticks) {
-  device_->FailAfter(1, absl::InternalError("planted"));
-  EXPECT_THAT(stream_.Wait(), IsOk());
+TEST_F(CudaDevice, AnInjectedErrorDropsQueuedWorkAndSticks) {
+  simulator::SetState(simulator::State::kFailed);
   QueueFetch();
   EXPECT_TRUE(IsSticky(stream_.Wait()));
   EXPECT_NE(Fetched(), kSeven);
-  EXPECT_THAT(stream_.Wait(), FailsInternally("planted"));
-  EXPECT_THAT(device_->Allocate(1), FailsInternally("planted"));
+  EXPECT_THAT(stream_.Wait(), FailsInternally("a set fault"));
+  EXPECT_THAT(device_->Allocate(1), FailsInternally("a set fault"));
 }
 
-TEST_F(LazyDeviceTest, ServesManyThreadsAtOnce) {
+TEST_F(CudaDevice, AWaitForACardThatHangsEndsAndNothingWaitsForItAgain) {
+  const auto impatient = OpenCudaDevice(0, std::chrono::milliseconds(5)).value();
+  Slot slot = Slot::Create(*impatient, Slot::kMinBytes, Slot::kMinBytes).value();
+  simulator::SetState(simulator::State::kHung);
+  const auto has_hung = FailsWith(absl::StatusCode::kDeadlineExceeded, "within 0.005 seconds");
+  EXPECT_THAT(slot.stream->Wait(), has_hung);
+  EXPECT_THAT(impatient->Allocate(1), has_hung);
+  slot = {};  // cudaFree would never return.
+  simulator::SetState(simulator::State::kWorking);
+}
+
+TEST_F(CudaDevice, ServesManyThreadsAtOnce) {
   std::atomic<int> waits = 0;
-  device_->BeforeEachWait([&] { ++waits; });
+  simulator::BeforeEachWait([&] { ++waits; });
   std::vector<std::jthread> threads;
   threads.reserve(4);
   for (int i = 0; i < 4; ++i) {
@@ -227,7 +188,6 @@ TEST_F(LazyDeviceTest, ServesManyThreadsAtOnce) {
       TestCopier copier(*device_);
       for (int round = 0; round < 20; ++round) {
         const Buffer buffer = copier.ToDevice(bytes);
-        EXPECT_THAT(Read(buffer.get()), IsOk());
         std::vector<std::byte> back(bytes.size());
         copier.ToHost(buffer, back);
         EXPECT_EQ(back, bytes);
@@ -238,7 +198,7 @@ TEST_F(LazyDeviceTest, ServesManyThreadsAtOnce) {
   EXPECT_EQ(waits, 4 * 20 * 2);
 }
 
-TEST_F(LazyDeviceTest, ASlotOfAnUnusableSizeIsRefused) {
+TEST_F(CudaDevice, ASlotOfAnUnusableSizeIsRefused) {
   EXPECT_THAT(Slot::Create(*device_, Slot::kMinBytes - 1, Slot::kMinBytes),
               FailsWith(absl::StatusCode::kInvalidArgument, "1023 bytes"));
 }

@@ -65,28 +65,27 @@ class CudaPool : public DeviceTest {
   Buffer tables_;
   std::vector<std::vector<RowAddress>> rows_;
 };
-EMBAG_RUN_IN_BOTH_ORDERS(CudaPool);
 
-TEST_P(CudaPool, MatchesTheReferenceInEveryFormatPoolingAndEdgeWidth) {
+TEST_F(CudaPool, MatchesTheReferenceInEveryFormatPoolingAndEdgeWidth) {
   ExpectLikeReference(In(slot_), EveryFormatPoolingAndEdgeWidth(kFused));
 }
 
-TEST_P(CudaPool, MatchesTheReferenceOnRandomCalls) {
+TEST_F(CudaPool, MatchesTheReferenceOnRandomCalls) {
   for (uint64_t seed = 0; seed < 40; ++seed) {
     SCOPED_TRACE(seed);
     ExpectLikeReference(In(slot_), MixedCases(seed, kFused));
   }
 }
 
-TEST_P(CudaPool, ReadsAndWritesEvery16BitFloat) {
+TEST_F(CudaPool, ReadsAndWritesEvery16BitFloat) {
   ExpectLikeReference(In(slot_), Every16BitFloat());
 }
 
-TEST_P(CudaPool, MatchesTheReferenceOnExtremeValues) {
+TEST_F(CudaPool, MatchesTheReferenceOnExtremeValues) {
   ExpectLikeReference(In(slot_), ExtremeValues());
 }
 
-TEST_P(CudaPool, GivesPyTorchsAnswers) {
+TEST_F(CudaPool, GivesPyTorchsAnswers) {
   static const std::vector<EmbeddingBagCase> kCases = ReadEmbeddingBagCases();
   if (kCases.empty()) GTEST_SKIP() << "the conformance cases are absent";
   for (const auto& [name, call, expected] : kCases) {
@@ -95,7 +94,7 @@ TEST_P(CudaPool, GivesPyTorchsAnswers) {
   }
 }
 
-TEST_P(CudaPool, ReadsRowsAtAnyAlignment) {
+TEST_F(CudaPool, ReadsRowsAtAnyAlignment) {
   RandomPoolCases random(3, kFused);
   std::vector<PoolCase> cases;
   for (RowLayout layout : AllRowFormats()) {
@@ -105,7 +104,7 @@ TEST_P(CudaPool, ReadsRowsAtAnyAlignment) {
   for (const int skew : {1, 2, 4, 8}) ExpectLikeReference(In(slot_, skew), cases);
 }
 
-TEST_P(CudaPool, GivesTheSameBitsInPiecesOfAnySize) {
+TEST_F(CudaPool, GivesTheSameBitsInPiecesOfAnySize) {
   RandomPoolCases random(4, kFused);
   std::vector<PoolCase> cases;
   for (RowLayout layout : AllRowFormats()) {
@@ -119,7 +118,7 @@ TEST_P(CudaPool, GivesTheSameBitsInPiecesOfAnySize) {
   }
 }
 
-TEST_P(CudaPool, AccumulatesABagThatIsLongerThanASlot) {
+TEST_F(CudaPool, AccumulatesABagThatIsLongerThanASlot) {
   RandomPoolCases random(5, kFused);
   std::vector<PoolCase> cases;
   for (const RowLayout& layout : {RowLayout{DataType::kFloat32, Encoding::kPlain, 8},
@@ -138,7 +137,7 @@ TEST_P(CudaPool, AccumulatesABagThatIsLongerThanASlot) {
   ExpectLikeReference(In(small), cases);
 }
 
-TEST_P(CudaPool, TakesOneLaunchOfVectorsForEachFormat) {
+TEST_F(CudaPool, TakesOneLaunchOfVectorsForEachFormat) {
   RandomPoolCases random(6, kFused);
   std::vector<PoolCase> cases;
   for (const int64_t width : {16, 128, 48}) {
@@ -157,7 +156,7 @@ TEST_P(CudaPool, TakesOneLaunchOfVectorsForEachFormat) {
   })(cases);
 }
 
-TEST_P(CudaPool, NeedsNoMoreThanTheStatedOutputAndRefusesLess) {
+TEST_F(CudaPool, NeedsNoMoreThanTheStatedOutputAndRefusesLess) {
   const RowLayout layout = {.width = 301};
   std::vector<PoolCase> cases = {RandomPoolCases(7, kFused).Case(layout, Pooling::kMean, 3)};
   cases[0].output = DataType::kFloat64;

@@ -42,44 +42,43 @@ class CudaRowReduce : public DeviceTest {
 
   Slot slot_ = MakeSlot(64 << 10, 1 << 20);
   Slot smallest_ = MakeSlot(Slot::kMinBytes, Slot::kMinBytes);
-  std::mt19937_64 random_{static_cast<uint64_t>(GetParam())};
+  std::mt19937_64 random_{0};
 };
-EMBAG_RUN_IN_BOTH_ORDERS(CudaRowReduce);
 
-TEST_P(CudaRowReduce, PassesTheOnnxCases) { reduce_suite::ExpectOnnxCasesPass(In(slot_)); }
+TEST_F(CudaRowReduce, PassesTheOnnxCases) { reduce_suite::ExpectOnnxCasesPass(In(slot_)); }
 
-TEST_P(CudaRowReduce, FollowsTheContract) {
+TEST_F(CudaRowReduce, FollowsTheContract) {
   reduce_suite::ExpectEachReductionFollowsItsFormula(In(slot_));
   reduce_suite::ExpectStatedResultsOverNothing(In(slot_));
   reduce_suite::ExpectIntegersWrapExceptInMeanAndL2(In(slot_));
 }
 
-TEST_P(CudaRowReduce, NaNPropagatesFromEveryPosition) {
+TEST_F(CudaRowReduce, NaNPropagatesFromEveryPosition) {
   reduce_suite::ExpectNaNPropagatesFromEveryPosition<float>(In(slot_));
   reduce_suite::ExpectNaNPropagatesFromEveryPosition<double>(In(slot_));
   reduce_suite::ExpectNaNPropagatesFromEveryPosition<Float16>(In(slot_));
 }
 
-TEST_P(CudaRowReduce, EveryTypeMatchesTheReference) {
+TEST_F(CudaRowReduce, EveryTypeMatchesTheReference) {
   reduce_suite::ExpectEveryTypeMatchesReference(In(slot_));
 }
 
-TEST_P(CudaRowReduce, RandomCasesMatchTheReference) {
+TEST_F(CudaRowReduce, RandomCasesMatchTheReference) {
   reduce_suite::ExpectRandomCasesMatchReference(In(slot_), random_(), 150);
 }
 
-TEST_P(CudaRowReduce, RandomCasesMatchTheReferenceInTheSmallestPieces) {
+TEST_F(CudaRowReduce, RandomCasesMatchTheReferenceInTheSmallestPieces) {
   reduce_suite::ExpectRandomCasesMatchReference(In(smallest_), random_() + 1, 60);
 }
 
-TEST_P(CudaRowReduce, RowListsAndResultsMayBothExceedTheSlot) {
+TEST_F(CudaRowReduce, RowListsAndResultsMayBothExceedTheSlot) {
   ExpectMatches(In(smallest_), DataType::kFloat32, {9, 40}, 300);
   ExpectMatches(In(smallest_), DataType::kInt16, {9, 3, 2}, 300);
   Slot few_rows = MakeSlot(Slot::kMinBytes, 64 << 10);
   ExpectMatches(In(few_rows), DataType::kFloat64, {9, 3, 2}, 300);
 }
 
-TEST_P(CudaRowReduce, ReadsEveryFloatFormatAtAnyAlignment) {
+TEST_F(CudaRowReduce, ReadsEveryFloatFormatAtAnyAlignment) {
   for (const int skew : {0, 1, 2, 4}) {
     for (const DataType dtype : {DataType::kFloat32, DataType::kFloat16, DataType::kBFloat16}) {
       ExpectMatches(In(slot_, skew), dtype, {5, 32}, 6);
@@ -91,7 +90,7 @@ TEST_P(CudaRowReduce, ReadsEveryFloatFormatAtAnyAlignment) {
   }
 }
 
-TEST_P(CudaRowReduce, LongLinesMatchTheReferenceInTwoStages) {
+TEST_F(CudaRowReduce, LongLinesMatchTheReferenceInTwoStages) {
   const std::pair<Shape, int64_t> lines[] = {{{2, 33'001}, 1}, {{2, 2'100, 3}, 1}, {{600, 64}, 0}};
   for (const DataType dtype : {DataType::kFloat32, DataType::kInt32, DataType::kUint64}) {
     for (const auto& [shape, axis] : lines) {
@@ -101,17 +100,10 @@ TEST_P(CudaRowReduce, LongLinesMatchTheReferenceInTwoStages) {
   }
 }
 
-// What the order of threads cannot change.
-class CudaRowReduceOnce : public CudaRowReduce {};
-INSTANTIATE_TEST_SUITE_P(, CudaRowReduceOnce, testing::Values(simulator::ThreadOrder::kForward),
-                         [](auto /*info*/) { return "Forward"; });
-
-TEST_P(CudaRowReduceOnce, LongSumsStayAccurate) {
-  reduce_suite::ExpectLongSumsStayAccurate(In(slot_));
-}
+TEST_F(CudaRowReduce, LongSumsStayAccurate) { reduce_suite::ExpectLongSumsStayAccurate(In(slot_)); }
 
 // Packing touches no device memory, so the table need not exist.
-TEST_P(CudaRowReduceOnce, OneLongRowOrAFewLongColumnsFillTheCardInOnePass) {
+TEST_F(CudaRowReduce, OneLongRowOrAFewLongColumnsFillTheCardInOnePass) {
   for (const int64_t columns : {1, 3, 128}) {
     std::vector<float> sums(columns);
     std::vector<float> maxima(columns);
@@ -126,7 +118,7 @@ TEST_P(CudaRowReduceOnce, OneLongRowOrAFewLongColumnsFillTheCardInOnePass) {
   }
 }
 
-TEST_P(CudaRowReduceOnce, SpendsNoTimeOnNoResultsAndRefusesABadAxis) {
+TEST_F(CudaRowReduce, SpendsNoTimeOnNoResultsAndRefusesABadAxis) {
   const TensorView data = {nullptr, DataType::kFloat32, {int64_t{1} << 40, 2, 0}};
   const ReduceOutput outputs[] = {
       {Reduction::kSum, {nullptr, DataType::kFloat32, {int64_t{1} << 40, 0}}}};

@@ -1,4 +1,7 @@
 embag_test(engine
   SOURCES disk_faults_test.cc key_order_test.cc row_cache_test.cc snapshot_property_test.cc
           snapshot_test.cc
-  LIBRARIES embag::engine embag::gpu embag::simulator)
+  LIBRARIES embag::engine embag::gpu)
+if(EMBAG_CUDA)
+  target_link_libraries(engine_test PRIVATE embag::simulator)
+endif()

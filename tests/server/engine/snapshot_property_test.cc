@@ -7,9 +7,9 @@
 #include <random>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "server/engine/storage/gpu/gpu.h"
 #include "tests/server/engine/engine_test.h"
-#include "tests/support/lazy_device.h"
 
 namespace embag {
 namespace {
@@ -172,7 +172,9 @@ TEST_F(SnapshotProperty, EveryReplyIsThatOfItsRevision) {
 }
 
 TEST_F(SnapshotProperty, EveryReplyFromAGpuIsThatOfItsRevision) {
-  gpu = Gpu::Create(simulator::LazyDevice::Create({}), {.slot_bytes = 4096}).value();
+  auto device = cuda::OpenCudaDevice(0);
+  if (absl::StrContains(device.status().message(), "no CUDA")) GTEST_SKIP() << device.status();
+  gpu = Gpu::Create(std::move(device).value(), {.slot_bytes = 4096}).value();
   RunWithSeed(1);
 }
 

@@ -1,6 +1,10 @@
-embag_test(gpu_service
-  SOURCES gpu_memory_test.cc pipeline_test.cc placement_test.cc slot_queue_test.cc
-  LIBRARIES embag::gpu embag::simulator)
+set(sources placement_test.cc slot_queue_test.cc)
+set(libraries embag::gpu)
+if(EMBAG_CUDA)
+  list(APPEND sources gpu_memory_test.cc held_pipeline_test.cc pipeline_test.cc)
+  list(APPEND libraries embag::simulator)
 
-embag_server_program(embag-simulated-server open_simulated_device.cc)
-target_link_libraries(embag-simulated-server PRIVATE embag::simulator)
+  embag_server_program(embag-simulated-server)
+  target_link_libraries(embag-simulated-server PRIVATE embag::simulator)
+endif()
+embag_test(gpu_service SOURCES ${sources} LIBRARIES ${libraries})

@@ -5,7 +5,7 @@
 
 #include "gtest/gtest.h"
 #include "server/engine/storage/gpu/gpu.h"
-#include "tests/support/lazy_device.h"
+#include "tests/support/simulated_test.h"
 #include "tests/support/status_matchers.h"
 
 namespace embag {
@@ -35,7 +35,7 @@ class WatchedDevice final : public cuda::Device {
   std::atomic<std::thread::id> freed_by;
 
  private:
-  std::unique_ptr<cuda::Device> real_ = simulator::OpenTestDevice();
+  std::unique_ptr<cuda::Device> real_ = cuda::OpenCudaDevice(0).value();
 };
 
 TEST(GpuMemory, ABlockIsFreedOnAnotherThreadAndThenCountsNoMore) {
@@ -51,8 +51,13 @@ TEST(GpuMemory, ABlockIsFreedOnAnotherThreadAndThenCountsNoMore) {
   EXPECT_NE(device.freed_by.load(), std::this_thread::get_id());
 }
 
-TEST(GpuMemory, WhatOthersTakeIsNotFree) {
-  const auto device = simulator::LazyDevice::Create({.memory_bytes = 16 << 10});
+class SmallCard : public SimulatedTest {
+ protected:
+  SmallCard() { simulator::Reset({.memory_bytes = 16 << 10}); }
+};
+
+TEST_F(SmallCard, WhatOthersTakeIsNotFree) {
+  const auto device = cuda::OpenCudaDevice(0).value();
   GpuMemory memory(*device, INT64_MAX);
   const cuda::Buffer theirs = device->Allocate(12 << 10).value();
   EXPECT_THAT(memory.Allocate(8192),
@@ -66,10 +71,9 @@ TEST(GpuMemory, ALargeBlockCountsInWholePages) {
   EXPECT_EQ(GpuMemory::Footprint((2 << 20) + 1), 4 << 20);
 }
 
-TEST(Gpu, WithoutRoomForItsSlotsGivesTheBytesNeededAndFree) {
-  EXPECT_THAT(
-      Gpu::Create(simulator::LazyDevice::Create({.memory_bytes = 16 << 10}), {.slot_bytes = 4096}),
-      FailsWith(kResourceExhausted, "53248 bytes of GPU memory, but 15360 are free"));
+TEST_F(SmallCard, AGpuWithoutRoomForItsSlotsGivesTheBytesNeededAndFree) {
+  EXPECT_THAT(Gpu::Create(cuda::OpenCudaDevice(0).value(), {.slot_bytes = 4096}),
+              FailsWith(kResourceExhausted, "53248 bytes of GPU memory, but 15360 are free"));
 }
 
 }  // namespace
