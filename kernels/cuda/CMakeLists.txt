@@ -6,6 +6,9 @@ embag_library(cuda UNITY
     pool_pieces.cc
     reduce_plan.cc
     row_reduce_pieces.cc
+    scatter_pieces.cc
+    score_pieces.cc
+    score_selection.cc
   PUBLIC embag::kernels)
 
 if(NOT EMBAG_CUDA)

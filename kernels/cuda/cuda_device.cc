@@ -121,7 +121,8 @@ class CudaDevice final : public Device {
                                       const char* action) const {
     void* data = nullptr;
     EMBAG_RETURN_IF_ERROR(card_.Select());
-    EMBAG_RETURN_IF_ERROR(CudaStatus(allocate(&data, std::max<size_t>(bytes, 1)), action));
+    const size_t vectors = (std::max<size_t>(bytes, 1) - 1) / kWidestLoadBytes + 1;
+    EMBAG_RETURN_IF_ERROR(CudaStatus(allocate(&data, vectors * kWidestLoadBytes), action));
     return Buffer(static_cast<std::byte*>(data), [this, release](std::byte* freed) {
       if (card_.Select().ok()) release(freed);
     });

@@ -56,9 +56,10 @@ class Device {
   virtual std::string name() const = 0;
   virtual absl::StatusOr<MemoryUse> memory() = 0;
 
-  // Memory that only the device can touch. Even for 0 bytes, its address is not null.
+  // Memory that only the device can touch. Even for 0 bytes, its address is not null. Kernels may
+  // read on to the next multiple of 16 bytes.
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
-  // Host memory that a stream can copy to and from.
+  // Host memory that a stream can copy to and from, and that kernels can reach.
   virtual absl::StatusOr<Buffer> AllocatePinned(int64_t bytes) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;

@@ -6,6 +6,8 @@
 #include "embag/kernels/cuda/pool.cuh"
 #include "embag/kernels/cuda/pool_finish.cuh"
 #include "embag/kernels/cuda/row_reduce_launch.cuh"
+#include "embag/kernels/cuda/scatter.cuh"
+#include "embag/kernels/cuda/score.cuh"
 #include "embag/kernels/cuda/stream_launcher.cuh"
 
 namespace embag::cuda {

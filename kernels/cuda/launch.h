@@ -7,8 +7,10 @@
 #include <iterator>
 #include <variant>
 
+#include "embag/kernels/cuda/kernel.cuh"
 #include "embag/kernels/cuda/reduce_plan.h"
 #include "embag/kernels/element/gather.h"
+#include "embag/kernels/metric.h"
 #include "embag/kernels/pooling.h"
 #include "embag/kernels/row_layout.h"
 
@@ -36,13 +38,13 @@ struct PoolFeature {
 struct PoolLaunch {
   DataType dtype;
   Encoding encoding;
-  bool vectors;  // Every row is aligned for PoolVector, and a whole number of them wide.
+  int32_t columns;  // That a thread reads at once; see ColumnsPerLoad.
   const PoolFeature* features;
   int32_t feature_count;
   int32_t blocks;
 };
 
-// What one thread reads of a row at once.
+// The most that a thread can read of a row with one aligned load.
 struct PoolVector {
   int columns;
   int bytes;
@@ -59,6 +61,36 @@ constexpr PoolVector PoolVectorOf(DataType dtype, Encoding encoding) {
   if (encoding == Encoding::kRowwiseUint4) return QuantisedPoolVector(4);
   if (encoding == Encoding::kRowwiseUint2) return QuantisedPoolVector(2);
   return {static_cast<int>(16 / SizeOf(dtype)), 16};
+}
+
+constexpr int BitsPerColumn(DataType dtype, Encoding encoding) {
+  const PoolVector vector = PoolVectorOf(dtype, encoding);
+  return 8 * vector.bytes / vector.columns;
+}
+
+// The alignment that rows need if a thread is to read `columns` at once, which is a power of two.
+// 0 if no kernel reads that many.
+constexpr int AlignmentToLoad(DataType dtype, Encoding encoding, int columns) {
+  const int bits = columns * BitsPerColumn(dtype, encoding);
+  if (bits < 8) return columns == 1 ? 1 : 0;
+  if (bits / 8 <= PoolVectorOf(dtype, encoding).bytes) return bits / 8;
+  return bits / 8 == kWidestLoadBytes ? sizeof(uint32_t) : 0;  // See ShiftedColumns.
+}
+
+// 16 bytes of the narrowest codes.
+inline constexpr int kMostColumnsPerLoad = 64;
+
+// Whether a thread can read `columns` at once. `address_bits` is the OR of the rows' addresses.
+constexpr bool CanLoad(const RowLayout& layout, uintptr_t address_bits, int columns) {
+  const int alignment = AlignmentToLoad(layout.dtype, layout.encoding, columns);
+  return alignment != 0 && address_bits % alignment == 0 && layout.width % columns == 0;
+}
+
+// The most that the pooling kernel can.
+constexpr int ColumnsPerLoad(const RowLayout& layout, uintptr_t address_bits) {
+  int columns = kMostColumnsPerLoad;
+  while (columns > 1 && !CanLoad(layout, address_bits, columns)) columns /= 2;
+  return columns;
 }
 
 inline constexpr int kFinishThreadsPerBag = 8;
@@ -132,7 +164,53 @@ struct RowReduceLaunch {
   void* totals[std::size(kAllReductions)];
 };
 
+// A score that reached its query's floor.
+struct ScoreHit {
+  float score;
+  int32_t query;
+  int32_t row;
+};
+
+// Scores each row against each query.
+struct ScoreLaunch {
+  RowLayout layout;
+  uintptr_t address_bits;    // The OR of the rows' addresses.
+  const RowAddress* listed;  // If null, the rows lie one after another from `first_row` on.
+  RowAddress first_row;
+  int64_t row_bytes;
+  const void* default_row;  // For a listed address that is null. Null for zeros.
+  const float* biases;      // One for each row, or null for none.
+  const float* queries;     // [query_count, width], aligned to 16. Of unit length under kCosine.
+  int32_t rows;
+  int32_t query_count;
+  Metric metric;
+  // Either all scores are written, as [query_count, rows],
+  float* scores;
+  // or those that reach their query's floor are counted, and as many as have room become hits.
+  const float* floors;
+  uint32_t* hit_count;
+  ScoreHit* hits;
+  uint32_t most_hits;
+};
+
+// `rows` rows, which lie one after another at `from`. Either side may be pinned host memory.
+struct RowCopy {
+  std::byte* to;
+  const std::byte* from;
+  int64_t to_stride_bytes;
+  uint32_t row_bytes;
+  uint32_t rows;
+};
+
+// Makes copies in any order, so no two may write the same byte.
+struct ScatterLaunch {
+  const RowCopy* copies;
+  int32_t count;
+  int64_t largest_bytes;  // Of one copy. It decides only how many threads share each.
+};
+
 // A new kind of launch is added here, with a Dispatch that kernels.cu includes.
-using Launch = std::variant<PoolLaunch, FinishLaunch, GatherLaunch, RowReduceLaunch>;
+using Launch = std::variant<PoolLaunch, FinishLaunch, GatherLaunch, RowReduceLaunch, ScoreLaunch,
+                            ScatterLaunch>;
 
 }  // namespace embag::cuda

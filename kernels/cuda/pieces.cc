@@ -23,6 +23,7 @@ absl::Status Enqueue(const Piece& piece, Slot& slot) {
   EMBAG_RETURN_IF_ERROR(
       stream.Upload(slot.input.device.get(), slot.input.host.get(), piece.upload_bytes));
   for (const Launch& launch : piece.launches) EMBAG_RETURN_IF_ERROR(stream.Run(launch));
+  if (piece.download_bytes == 0) return absl::OkStatus();
   return stream.Download(slot.output.host.get(), slot.output.device.get(), piece.download_bytes);
 }
 

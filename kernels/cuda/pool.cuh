@@ -15,6 +15,9 @@ template <class Reader>
 struct PoolKernel {
   static constexpr int kThreads = kPoolThreads;
   static constexpr int kColumns = Reader::kColumns;
+  // ShiftedColumns has two vectors in flight for each row.
+  static constexpr int kRows =
+      kRowsInFlight / (sizeof(typename Reader::Loaded) > 2 * kWidestLoadBytes ? 2 : 1);
   using Accumulator = PoolAccumulatorOf<typename Reader::Value>;
   using Accumulators = Vector<Accumulator, kColumns>;
 
@@ -42,21 +45,21 @@ struct PoolKernel {
   template <class Thread>
   EMBAG_DEVICE int AccumulateSome(const Thread& thread, const PoolFeature& feature, int column,
                                   int next, int end, Accumulators& totals) const {
-    RowAddress rows[kRowsInFlight];
-    float weights[kRowsInFlight];
+    RowAddress rows[kRows];
+    float weights[kRows];
     EMBAG_UNROLL
-    for (int i = 0; i < kRowsInFlight; ++i) {
+    for (int i = 0; i < kRows; ++i) {
       const bool in_bag = next + i < end;
       rows[i] = in_bag ? thread.Load(feature.rows + next + i) : nullptr;
       weights[i] =
           in_bag && feature.weights != nullptr ? thread.Load(feature.weights + next + i) : 1;
     }
-    const int count = CountLeading([&](int i) { return rows[i] != nullptr; });
+    const int count = CountLeading<kRows>([&](int i) { return rows[i] != nullptr; });
     if (count == 0) {
       Accumulate(feature.pooling, DefaultRow(thread, feature, column), weights[0], totals);
       return 1;
     }
-    LoadThenTake(
+    LoadThenTake<kRows>(
         count, [&](int i) { return reader.Load(thread, rows[i], column, feature.width); },
         [&](int i, const auto& loaded) {
           Accumulate(feature.pooling, reader.Decode(loaded, column), weights[i], totals);
@@ -101,24 +104,23 @@ struct PoolKernel {
   int feature_count;
 };
 
-// Signed and unsigned integers of one size share a kernel.
-template <class Format, int kColumns, class T = typename Format::Value>
-auto PoolReader() {
-  if constexpr (std::is_integral_v<T>) {
-    return IntegerColumns<std::make_unsigned_t<T>, kColumns>{{}, std::is_signed_v<T>};
-  } else {
-    return ColumnsOf<Format, kColumns>();
+template <class Format, int kColumns = kMostColumnsPerLoad>
+void RunPool(StreamLauncher& launcher, const PoolLaunch& launch) {
+  constexpr RowLayout kLayout = LayoutOf(std::type_identity<Format>());
+  if constexpr (AlignmentToLoad(kLayout.dtype, kLayout.encoding, kColumns) != 0) {
+    if (launch.columns == kColumns) {
+      auto reader = StoredColumns<Format, kColumns>();
+      return launcher.Run(
+          {.blocks = launch.blocks},
+          PoolKernel<decltype(reader)>{reader, launch.features, launch.feature_count});
+    }
   }
+  if constexpr (kColumns > 1) RunPool<Format, kColumns / 2>(launcher, launch);
 }
 
 inline void Dispatch(StreamLauncher& launcher, const PoolLaunch& launch) {
-  const auto run = [&]<class Reader>(Reader reader) {
-    launcher.Run({.blocks = launch.blocks},
-                 PoolKernel<Reader>{reader, launch.features, launch.feature_count});
-  };
   VisitRowFormat({launch.dtype, launch.encoding}, [&]<class Format>(std::type_identity<Format>) {
-    constexpr int kColumns = VectorOf(std::type_identity<Format>()).columns;
-    launch.vectors ? run(PoolReader<Format, kColumns>()) : run(PoolReader<Format, 1>());
+    RunPool<Format>(launcher, launch);
   });
 }
 

@@ -38,10 +38,10 @@ std::span<const RowAddress> RowsOf(const PoolPart& part) {
   return part.task->bags.rows.subspan(part.first_row, part.rows);
 }
 
-bool AllowsVectors(const PoolPart& part, PoolVector vector) {
-  uintptr_t address_bits = 0;
-  for (const RowAddress row : RowsOf(part)) address_bits |= reinterpret_cast<uintptr_t>(row);
-  return part.task->layout.width % vector.columns == 0 && address_bits % vector.bytes == 0;
+// Whether a kernel can write the part's results to where the caller wants them.
+bool IsPinned(const PoolPart& part, std::span<const std::byte> pinned) {
+  const auto out = reinterpret_cast<uintptr_t>(part.task->out.data);
+  return out - reinterpret_cast<uintptr_t>(pinned.data()) < pinned.size();
 }
 
 const int32_t* StageOffsets(const PoolPart& part, Staging& staging) {
@@ -88,9 +88,9 @@ class PoolPacker {
 
   void AddPooling(const PoolPart& part, void* accumulators) {
     const PoolTask& task = *part.task;
-    const PoolVector vector = PoolVectorOf(task.layout.dtype, task.layout.encoding);
-    const bool vectors = AllowsVectors(part, vector);
-    PoolFeature feature = {.rows = staging_.Copy(RowsOf(part)),
+    const Staging::Rows rows = staging_.CopyRows(RowsOf(part));
+    const int columns = ColumnsPerLoad(task.layout, rows.address_bits);
+    PoolFeature feature = {.rows = rows.device,
                            .offsets = StageOffsets(part, staging_),
                            .default_row = task.default_row,
                            .accumulators = accumulators,
@@ -102,8 +102,8 @@ class PoolPacker {
     if (task.bags.weights != nullptr) {
       feature.weights = staging_.Copy(std::span(task.bags.weights + part.first_row, part.rows));
     }
-    feature.threads_per_bag = ThreadsPerBag(feature.width / (vectors ? vector.columns : 1));
-    poolings_[{task.layout.dtype, task.layout.encoding, vectors}].Add(feature,
+    feature.threads_per_bag = ThreadsPerBag(feature.width / columns);
+    poolings_[{task.layout.dtype, task.layout.encoding, columns}].Add(feature,
                                                                       feature.threads_per_bag);
   }
 
@@ -120,11 +120,21 @@ class PoolPacker {
         kFinishThreadsPerBag);
   }
 
+  void AddCopyToCaller(const PoolPart& part, const std::byte* results) {
+    const PoolOutput& out = part.task->out;
+    copies_.push_back(
+        {.to = out.data + part.first_bag * out.stride_bytes,
+         .from = results,
+         .to_stride_bytes = out.stride_bytes,
+         .row_bytes = static_cast<uint32_t>(part.task->layout.width * SizeOf(out.dtype)),
+         .rows = static_cast<uint32_t>(part.bags)});
+  }
+
   Piece Close(int64_t download_bytes) {
     std::vector<Launch> launches;
     for (const auto& [format, batch] : poolings_) {
-      const auto [dtype, encoding, vectors] = format;
-      launches.emplace_back(PoolLaunch{dtype, encoding, vectors,
+      const auto [dtype, encoding, columns] = format;
+      launches.emplace_back(PoolLaunch{dtype, encoding, columns,
                                        staging_.Copy(std::span(batch.features)),
                                        static_cast<int32_t>(batch.features.size()), batch.blocks});
     }
@@ -133,20 +143,23 @@ class PoolPacker {
                                          static_cast<int32_t>(batch.features.size()),
                                          batch.blocks});
     }
+    if (!copies_.empty()) launches.emplace_back(staging_.Scatter(copies_));
     return {staging_.bytes(), std::move(launches), download_bytes};
   }
 
  private:
   Staging staging_;
-  std::map<std::tuple<DataType, Encoding, bool>, Batch<PoolFeature>> poolings_;
+  std::map<std::tuple<DataType, Encoding, int>, Batch<PoolFeature>> poolings_;
   std::map<DataType, Batch<FinishFeature>> finishes_;
+  std::vector<RowCopy> copies_;
 };
 
 }  // namespace
 
 int64_t PoolPart::input_bytes() const {
   return Staging::BytesFor<PoolFeature>(1) + Staging::BytesFor<FinishFeature>(1) +
-         Staging::BytesFor<RowAddress>(rows) + Staging::BytesFor<int32_t>(bags + 1) +
+         Staging::BytesFor<RowCopy>(1) + Staging::BytesFor<RowAddress>(rows) +
+         Staging::BytesFor<int32_t>(bags + 1) +
          Staging::BytesFor<float>(task->bags.weights == nullptr ? 0 : rows) +
          Staging::BytesFor<double>(Divides(*task) ? bags : 0);
 }
@@ -155,11 +168,13 @@ int64_t PoolPart::output_bytes() const {
   return SaturatingAdd(ResultBytes(*this), ScratchBytes(*this));
 }
 
-Piece PackPoolParts(std::span<const PoolPart> parts, const Slot& slot) {
+Piece PackPoolParts(std::span<const PoolPart> parts, const Slot& slot,
+                    std::span<const std::byte> pinned) {
   int64_t result_bytes = 0;
   for (const PoolPart& part : parts) result_bytes += ResultBytes(part);
   std::byte* result = slot.output.device.get();
   std::byte* scratch = result + result_bytes;
+  int64_t download_bytes = 0;
   PoolPacker packer(slot);
   for (const PoolPart& part : parts) {
     const PoolTask& task = *part.task;
@@ -169,20 +184,26 @@ Piece PackPoolParts(std::span<const PoolPart> parts, const Slot& slot) {
     if (Divides(task) || task.normalize || Converts(task)) {
       packer.AddFinish(part, accumulators, result);
     }
+    if (IsPinned(part, pinned)) {
+      packer.AddCopyToCaller(part, result);
+    } else {
+      download_bytes = result + ResultBytes(part) - slot.output.device.get();
+    }
     result += ResultBytes(part);
     scratch += ScratchBytes(part);
   }
-  return packer.Close(result_bytes);
+  return packer.Close(download_bytes);
 }
 
-void UnpackPoolParts(std::span<const PoolPart> parts, const Slot& slot) {
+void UnpackPoolParts(std::span<const PoolPart> parts, const Slot& slot,
+                     std::span<const std::byte> pinned) {
   const std::byte* result = slot.output.host.get();
   for (const PoolPart& part : parts) {
     if (!part.ends_its_bags()) return;
     const PoolOutput& out = part.task->out;
     const int64_t row_bytes = part.task->layout.width * SizeOf(out.dtype);
     const int64_t bags_per_copy = out.stride_bytes == row_bytes ? part.bags : 1;
-    for (int64_t bag = 0; bag < part.bags; bag += bags_per_copy) {
+    for (int64_t bag = 0; bag < part.bags && !IsPinned(part, pinned); bag += bags_per_copy) {
       std::memcpy(out.data + (part.first_bag + bag) * out.stride_bytes, result + bag * row_bytes,
                   bags_per_copy * row_bytes);
     }

@@ -26,8 +26,10 @@ struct PoolPart {
   int64_t rows = 0;
 };
 
-// `parts` fit in `slot`, and none is without bags or columns.
-Piece PackPoolParts(std::span<const PoolPart> parts, const Slot& slot);
-void UnpackPoolParts(std::span<const PoolPart> parts, const Slot& slot);
+// `parts` fit in `slot`, and none is without bags or columns. `pinned` is as for PoolPieces.
+Piece PackPoolParts(std::span<const PoolPart> parts, const Slot& slot,
+                    std::span<const std::byte> pinned);
+void UnpackPoolParts(std::span<const PoolPart> parts, const Slot& slot,
+                     std::span<const std::byte> pinned);
 
 }  // namespace embag::cuda

@@ -25,7 +25,10 @@ int64_t LeastPoolOutputBytes(const RowLayout& layout) {
   return PoolPart{.task = &task, .bags = 1}.output_bytes();
 }
 
-PoolPieces::PoolPieces(std::span<const PoolTask> tasks) : tasks_(tasks) { DropFinishedTasks(); }
+PoolPieces::PoolPieces(std::span<const PoolTask> tasks, std::span<const std::byte> pinned)
+    : pinned_(pinned), tasks_(tasks) {
+  DropFinishedTasks();
+}
 
 absl::StatusOr<Piece> PoolPieces::Pack(const Slot& slot) {
   parts_.clear();
@@ -37,10 +40,10 @@ absl::StatusOr<Piece> PoolPieces::Pack(const Slot& slot) {
                      LeastPoolOutputBytes(layout), " bytes, but they have ", slot.output.bytes,
                      "; keep the table on the CPU"));
   }
-  return PackPoolParts(parts_, slot);
+  return PackPoolParts(parts_, slot, pinned_);
 }
 
-void PoolPieces::Unpack(const Slot& slot) { UnpackPoolParts(parts_, slot); }
+void PoolPieces::Unpack(const Slot& slot) { UnpackPoolParts(parts_, slot, pinned_); }
 
 void PoolPieces::TakeParts(int64_t input_bytes, int64_t output_bytes) {
   const auto fits = [&](const PoolPart& part) {

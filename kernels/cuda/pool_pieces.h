@@ -19,7 +19,10 @@ class PoolPieces final : public Pieces {
  public:
   // The addresses that `bags.rows` holds, and `default_row`, are the device's. All else, `out` too,
   // is in host memory. The tasks may come from many calls, and must outlive this.
-  explicit PoolPieces(std::span<const PoolTask> tasks);
+  //
+  // An `out` that lies in `pinned`, a buffer from AllocatePinned, is written by the device. That
+  // spares the host a copy of the results.
+  explicit PoolPieces(std::span<const PoolTask> tasks, std::span<const std::byte> pinned = {});
 
   bool done() const override { return tasks_.empty(); }
   absl::StatusOr<Piece> Pack(const Slot& slot) override;
@@ -30,6 +33,7 @@ class PoolPieces final : public Pieces {
   void Take(const PoolPart& part);
   void DropFinishedTasks();
 
+  std::span<const std::byte> pinned_;
   std::span<const PoolTask> tasks_;  // Those that are left.
   int64_t next_bag_ = 0;             // Of the first of them.
   int64_t next_row_ = 0;

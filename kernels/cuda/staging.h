@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -41,6 +42,37 @@ class Staging {
     if (!values.empty()) std::memcpy(array.host.data(), values.data(), values.size_bytes());
     return array.device;
   }
+
+  struct Rows {
+    const RowAddress* device;
+    uintptr_t address_bits;  // The OR of all of them, which tells their alignment.
+  };
+
+  // Four at a time, so that the compiler makes one pass in vectors.
+  Rows CopyRows(std::span<const RowAddress> rows) {
+    const Array<RowAddress> array = Reserve<RowAddress>(std::ssize(rows));
+    uintptr_t bits[4] = {};
+    size_t i = 0;
+    for (uintptr_t some[4]; i + 4 <= rows.size(); i += 4) {
+      std::memcpy(some, &rows[i], sizeof some);
+      std::memcpy(&array.host[i], some, sizeof some);
+      for (int j = 0; j < 4; ++j) bits[j] |= some[j];
+    }
+    for (; i < rows.size(); ++i) bits[0] |= reinterpret_cast<uintptr_t>(array.host[i] = rows[i]);
+    return {array.device, bits[0] | bits[1] | bits[2] | bits[3]};
+  }
+
+  // Returns the launch that makes these copies.
+  ScatterLaunch Scatter(std::span<const RowCopy> copies) {
+    ScatterLaunch launch = {Copy(copies), static_cast<int32_t>(copies.size()), 0};
+    for (const RowCopy& copy : copies) {
+      launch.largest_bytes = std::max(launch.largest_bytes, int64_t{copy.row_bytes} * copy.rows);
+    }
+    return launch;
+  }
+
+  // The next array starts at a multiple of 16 bytes. This takes up to 8.
+  void AlignForVectors() { bytes_ = RoundUp(bytes_, kWidestLoadBytes); }
 
   int64_t bytes() const { return bytes_; }
 

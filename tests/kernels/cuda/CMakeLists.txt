@@ -2,7 +2,7 @@ add_library(embag_test_kernels OBJECT test_kernels.cu)
 target_link_libraries(embag_test_kernels PRIVATE embag::cuda)
 
 set(suites gather_test.cc own_functors_test.cc own_row_reduce_test.cc pool_test.cc
-           row_reduce_test.cc)
+           row_reduce_test.cc scatter_test.cc score_test.cc)
 embag_test(cuda
   SOURCES ${suites} planted_faults_test.cc
   LIBRARIES embag::simulator embag_test_kernels nlohmann_json::nlohmann_json)

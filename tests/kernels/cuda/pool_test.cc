@@ -98,10 +98,10 @@ TEST_F(CudaPool, ReadsRowsAtAnyAlignment) {
   RandomPoolCases random(3, kFused);
   std::vector<PoolCase> cases;
   for (RowLayout layout : AllRowFormats()) {
-    layout.width = 32;
+    layout.width = 64;
     cases.push_back(random.Case(layout, Pooling::kSum, 5));
   }
-  for (const int skew : {1, 2, 4, 8}) ExpectLikeReference(In(slot_, skew), cases);
+  for (const int skew : {1, 2, 4, 8, 12}) ExpectLikeReference(In(slot_, skew), cases);
 }
 
 TEST_F(CudaPool, GivesTheSameBitsInPiecesOfAnySize) {
@@ -137,10 +137,10 @@ TEST_F(CudaPool, AccumulatesABagThatIsLongerThanASlot) {
   ExpectLikeReference(In(small), cases);
 }
 
-TEST_F(CudaPool, TakesOneLaunchOfVectorsForEachFormat) {
+TEST_F(CudaPool, TakesOneLaunchOf16ByteLoadsForEachFormat) {
   RandomPoolCases random(6, kFused);
   std::vector<PoolCase> cases;
-  for (const int64_t width : {16, 128, 48}) {
+  for (const int64_t width : {64, 128, 192}) {
     for (RowLayout layout : AllRowFormats()) {
       layout.width = width;
       PoolCase& c = cases.emplace_back(random.Case(layout, Pooling::kSum, 4));
@@ -152,8 +152,52 @@ TEST_F(CudaPool, TakesOneLaunchOfVectorsForEachFormat) {
     const Piece piece = pieces.Pack(slot_).value();
     EXPECT_TRUE(pieces.done());
     EXPECT_EQ(piece.launches.size(), AllRowFormats().size());
-    for (const Launch& launch : piece.launches) EXPECT_TRUE(std::get<PoolLaunch>(launch).vectors);
+    for (const Launch& launch : piece.launches) {
+      const auto& pool = std::get<PoolLaunch>(launch);
+      EXPECT_EQ(pool.columns * BitsPerColumn(pool.dtype, pool.encoding), 128);
+    }
   })(cases);
+}
+
+TEST(ColumnsPerLoad, StepsDownToWhatTheWidthAndTheAlignmentAllow) {
+  EXPECT_EQ(ColumnsPerLoad({DataType::kFloat16, Encoding::kPlain, 100}, 200), 4);
+  EXPECT_EQ(ColumnsPerLoad({DataType::kFloat32, Encoding::kPlain, 50}, 200), 2);
+  EXPECT_EQ(ColumnsPerLoad({DataType::kFloat32, Encoding::kPlain, 128}, 8), 2);
+  EXPECT_EQ(ColumnsPerLoad({DataType::kFloat32, Encoding::kRowwiseUint8, 128}, 136), 16);
+  EXPECT_EQ(ColumnsPerLoad({DataType::kFloat32, Encoding::kRowwiseUint8, 36}, 44), 4);
+  EXPECT_EQ(ColumnsPerLoad({DataType::kFloat32, Encoding::kRowwiseUint4, 36}, 22), 4);
+  EXPECT_EQ(ColumnsPerLoad({DataType::kFloat32, Encoding::kRowwiseUint2, 6}, 6), 1);
+}
+
+TEST_F(CudaPool, WritesResultsStraightToPinnedMemoryAndDownloadsTheOthers) {
+  constexpr int64_t kPinnedBytes = 1 << 20;
+  const Buffer pinned = device_->AllocatePinned(kPinnedBytes).value();
+  Slot small = MakeSlot(2 << 10, 32 << 10);
+  const PoolBackEnd half_pinned = [&](std::span<const PoolCase> cases) {
+    return OnHost([&](std::span<const PoolTask> tasks) {
+      std::vector<PoolTask> moved = MoveToDevice(cases, tasks, 0);
+      std::fill_n(pinned.get(), kPinnedBytes, std::byte{7});
+      // As in a reply, rows are aligned only for their type. One element lies between them.
+      std::byte* next = pinned.get();
+      for (size_t i = 0; i < moved.size(); i += 2) {
+        PoolOutput& out = moved[i].out;
+        out = {next + 8, out.dtype, (moved[i].layout.width + 1) * SizeOf(out.dtype)};
+        next += RoundUp(moved[i].bags.count() * out.stride_bytes + 8, 8);
+      }
+      PoolPieces pieces(moved, {pinned.get(), kPinnedBytes});
+      EXPECT_THAT(RunPieces(pieces, small), IsOk());
+      for (size_t i = 0; i < moved.size(); i += 2) {
+        const int64_t row_bytes = moved[i].layout.width * SizeOf(moved[i].out.dtype);
+        for (int64_t bag = 0; bag < moved[i].bags.count(); ++bag) {
+          const std::byte* const row = moved[i].out.data + bag * moved[i].out.stride_bytes;
+          std::copy_n(row, row_bytes, tasks[i].out.data + bag * tasks[i].out.stride_bytes);
+          EXPECT_EQ(row[row_bytes], std::byte{7});
+        }
+      }
+    })(cases);
+  };
+  for (uint64_t seed = 0; seed < 20; ++seed)
+    ExpectLikeReference(half_pinned, MixedCases(seed, kFused));
 }
 
 TEST_F(CudaPool, NeedsNoMoreThanTheStatedOutputAndRefusesLess) {

@@ -3,15 +3,14 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <cstring>
 #include <limits>
 #include <random>
 #include <vector>
 
-#include "embag/kernels/element/row_format.h"
 #include "embag/kernels/pool.h"
 #include "embag/kernels/reference/score.h"
 #include "gmock/gmock.h"
+#include "tests/kernels/score/score_case.h"
 #include "tests/support/each_instruction_set.h"
 #include "tests/support/test_tensor.h"
 
@@ -24,54 +23,6 @@ using testing::HasSubstr;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
 
-std::vector<RowLayout> EveryLayout(int64_t width) {
-  std::vector<RowLayout> layouts;
-  for (int dtype = 1; dtype <= static_cast<int>(DataType::kBool); ++dtype) {
-    layouts.push_back({.dtype = static_cast<DataType>(dtype), .width = width});
-  }
-  for (const Encoding encoding :
-       {Encoding::kRowwiseUint8, Encoding::kRowwiseUint4, Encoding::kRowwiseUint2}) {
-    layouts.push_back({.encoding = encoding, .width = width});
-  }
-  return layouts;
-}
-
-// Small whole numbers and halves, whose dot products are exact in any order, and often tie.
-struct Case {
-  Case(const RowLayout& layout, int64_t rows, int64_t query_count)
-      : layout(layout),
-        table(layout.dtype, {rows, layout.width}, layout.encoding),
-        queries(DataType::kFloat32, {query_count, layout.width}) {
-    for (float& value : queries.values<float>()) value = Draw(7) - 3;
-    VisitRowFormat(layout, [&]<class Format>(std::type_identity<Format>) {
-      if constexpr (requires { Format::kCodeMask; }) {
-        for (std::byte& byte : table.bytes) byte = static_cast<std::byte>(random());
-        for (int64_t i = 1; i <= rows; ++i) {
-          using Parameter = typename Format::Parameter;
-          const Parameter both[] = {Convert<Parameter>(Draw(3) / 2), Convert<Parameter>(-Draw(4))};
-          std::memcpy(table.bytes.data() + i * layout.row_bytes() - sizeof both, both, sizeof both);
-        }
-      } else {
-        using Value = typename Format::Value;
-        const float kinds = layout.dtype == DataType::kBool ? 2 : 5;
-        for (Value& value : table.values<Value>()) value = Convert<Value>(Draw(kinds));
-      }
-    });
-  }
-
-  float Draw(float kinds) { return static_cast<float>(random() % static_cast<int>(kinds)); }
-  RowAddress Row(int64_t i) const { return table.bytes.data() + i * layout.row_bytes(); }
-
-  ScoreTask Task(Metric metric, const auto& list) const {
-    return {layout, queries.values<float>().data(), queries.shape[0], metric, table.shape[0], list};
-  }
-
-  std::mt19937 random{1};
-  RowLayout layout;
-  TestTensor table;
-  TestTensor queries;
-};
-
 class Scores : public EachInstructionSet {};
 EMBAG_RUN_ON_EACH_INSTRUCTION_SET(Scores);
 
@@ -80,7 +31,7 @@ TEST_P(Scores, EqualTheReferenceOnEveryFormatWidthAndNumberOfQueries) {
   for (const int64_t width : {0, 1, 3, 7, 8, 9, 31, 32, 33, 63, 65, 127, 128, 131, 261}) {
     for (const RowLayout& layout : EveryLayout(width)) {
       for (const int64_t queries : {2, 17}) {
-        const Case c(layout, kRows, queries);
+        const ScoreCase c(layout, kRows, queries);
         for (const Metric metric : kAllMetrics) {
           TestTensor out(DataType::kFloat32, {queries, kRows});
           ASSERT_TRUE(Score(c.table.view(), c.queries.view(), metric, out.mutable_view()).ok());
@@ -101,7 +52,7 @@ TEST_P(Scores, EqualTheReferenceOnEveryFormatWidthAndNumberOfQueries) {
 TEST_P(Scores, TopKEqualsTheReferenceWithGapsBiasesDefaultRowsAndExclusions) {
   for (const Encoding encoding : {Encoding::kPlain, Encoding::kRowwiseUint8}) {
     for (const int64_t queries : {1, 3, 18}) {
-      const Case c({.encoding = encoding, .width = 33}, queries == 18 ? 500 : 3500, queries);
+      const ScoreCase c({.encoding = encoding, .width = 33}, queries == 18 ? 500 : 3500, queries);
       const auto list = [&](int64_t begin, int64_t end, RowBatch& batch) {
         batch.may_have_default_rows = true;
         for (int64_t i = begin; i < end; ++i) {
@@ -127,7 +78,7 @@ TEST_P(Scores, TopKEqualsTheReferenceWithGapsBiasesDefaultRowsAndExclusions) {
 
 TEST_P(Scores, EqualRowsTieWhereverTheyStand) {
   for (const int64_t queries : {1, 16}) {
-    Case c({.width = 37}, 1001, queries);
+    ScoreCase c({.width = 37}, 1001, queries);
     std::normal_distribution<float> normal;
     for (float& value : c.queries.values<float>()) value = normal(c.random);
     const std::span<float> values = c.table.values<float>();
@@ -142,7 +93,7 @@ TEST_P(Scores, EqualRowsTieWhereverTheyStand) {
 }
 
 TEST_P(Scores, InfinitiesAreRankedAndNaNIsLeftOut) {
-  Case c({.width = 9}, 4, 1);
+  ScoreCase c({.width = 9}, 4, 1);
   std::ranges::fill(c.queries.values<float>(), 1);
   const std::span<float> values = c.table.values<float>();
   std::ranges::fill(values, 0);
@@ -164,7 +115,7 @@ TEST_P(Scores, CosineIsZeroForAZeroVectorAndIgnoresLength) {
 }
 
 TEST(Score, ThreadsChangeNoResultAndAnAbandonedScanStops) {
-  const Case c({.width = 64}, 100, 20);
+  const ScoreCase c({.width = 64}, 100, 20);
   std::atomic<int64_t> listed = 0;
   const auto list = [&](int64_t begin, int64_t end, RowBatch& batch) {
     listed += end - begin;

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "embag/kernels/score.h"
+
+namespace embag::cuda {
+
+// Rows that lie one after another on the device. The host does nothing for each of them.
+struct RowRun {
+  RowAddress first = nullptr;
+  int64_t rows = 0;
+  // Row i has the label `first_label + i * label_step`. The step is positive.
+  int64_t first_label = 0;
+  int64_t label_step = 1;
+  const float* biases = nullptr;     // On the device: one for each row. Null for none.
+  std::span<const int64_t> skipped;  // Rows to leave out, in rising order.
+};
+
+// One call of Score or of TopK in score.h, on the rows of `run` and those that `task` lists.
+struct ScoreJob {
+  // The addresses that it lists, and its default row, are the device's. A place may be listed
+  // more than once.
+  ScoreTask task;
+  RowRun run;
+
+  // For Score, in host memory. Null for TopK.
+  float* out = nullptr;
+  int64_t stride = 0;
+
+  // For TopK. `matches` has an empty list for each query.
+  int64_t k = 0;
+  std::optional<IsExcluded> is_excluded;
+  std::span<std::vector<Match>> matches;
+};
+
+}  // namespace embag::cuda

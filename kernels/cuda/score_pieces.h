@@ -1,0 +1,71 @@
+// Score and TopK, on a device, with the rules of score.h.
+//
+// For TopK the device drops every row that scores below its query's k-th best so far. Each piece
+// scans up to 16 times the rows before it, and the host merges the few that are left, applies the
+// exclusions, and raises the floors. So a scan of n rows returns on the order of k log n scores.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "embag/kernels/cuda/pieces.h"
+#include "embag/kernels/cuda/score_job.h"
+#include "embag/kernels/cuda/score_selection.h"
+#include "embag/kernels/cuda/staging.h"
+
+namespace embag::cuda {
+
+// A slot whose input has this many bytes can score rows of `layout`.
+int64_t LeastScoreInputBytes(const RowLayout& layout);
+
+// The order of a sum depends only on the rows' format, width and alignment, so equal rows tie.
+class ScorePieces final : public Pieces {
+ public:
+  // `jobs` must outlive this. Small ones share a piece.
+  explicit ScorePieces(std::span<const ScoreJob> jobs);
+
+  bool done() const override { return scans_.empty(); }
+  absl::StatusOr<Piece> Pack(const Slot& slot) override;
+  void Unpack(const Slot& slot) override;
+
+ private:
+  // How far a job has come. Queries that do not fit a slot together take a scan each.
+  struct Scan {
+    bool in_run() const { return next_place < job->run.rows; }
+    int64_t places() const { return job->run.rows + job->task.places; }
+
+    const ScoreJob* job = nullptr;
+    int64_t first_query = 0;
+    int64_t queries = 0;      // 0 until they are chosen.
+    int64_t next_place = 0;   // The run's rows come first.
+    double hits_per_row = 0;  // More than the device is likely to report.
+    std::vector<ScoreSelection> selections;
+  };
+
+  // What one piece does for a scan.
+  struct Part {
+    Scan* scan = nullptr;
+    int64_t places = 0;
+    int64_t most_hits = 0;  // 0 if every score is downloaded.
+    int64_t output_offset = 0;
+    int64_t output_bytes = 0;
+    int64_t rows = 0;
+    std::vector<int64_t> labels;  // Of listed rows.
+  };
+
+  static void ChooseQueries(Scan& scan, const Slot& slot);
+  // The most that `scan` should do next, with this much room.
+  static Part PlanPart(Scan& scan, int64_t input_bytes, int64_t output_bytes);
+  static ScoreLaunch StageRows(Part& part, Staging& staging);
+  static void StageQueries(const Part& part, Staging& staging, ScoreLaunch& launch);
+  static void TakeScore(const Part& part, int64_t query, int64_t row, float score);
+  // False if there were more than had room.
+  static bool TakeHits(const Part& part, const std::byte* output);
+  static void Advance(Scan& scan, int64_t places);
+
+  std::vector<Scan> scans_;  // Those that are left, last first.
+  std::vector<Part> parts_;  // Of the last piece.
+};
+
+}  // namespace embag::cuda
