@@ -25,7 +25,7 @@ target_compile_options(embag_cuda PUBLIC
 target_compile_options(embag_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:${EMBAG_MACHINE_CODE}>)
 # Leaves the machine code where tests/kernels/cuda/test_machine_code.py reads it.
 if(EMBAG_BUILD_TESTS)
-  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/nvcc)
+  file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/machine_code)
   target_compile_options(embag_cuda PRIVATE
-    $<$<COMPILE_LANGUAGE:CUDA>:--keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR}/nvcc>)
+    $<$<COMPILE_LANGUAGE:CUDA>:--keep --keep-dir=${CMAKE_CURRENT_BINARY_DIR}/machine_code>)
 endif()

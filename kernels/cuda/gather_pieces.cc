@@ -84,10 +84,14 @@ absl::StatusOr<Piece> GatherPieces::Pack(const Slot& slot) {
   std::memcpy(values.host.data() + head_bytes, indices_, values.host.size() - head_bytes);
   window.values = values.device;
   launch_.out = slot.output.device.get();
-  return Piece{staging.bytes(), {launch_}, (launch_.end - launch_.begin) * element_bytes};
+  return Piece{staging.bytes(),
+               {launch_},
+               (launch_.end - launch_.begin) * element_bytes,
+               is_pinned_ ? out_ + launch_.begin * element_bytes : nullptr};
 }
 
 void GatherPieces::Unpack(const Slot& slot) {
+  if (is_pinned_) return;
   const int64_t element_bytes = SizeOf(launch_.layout.dtype);
   std::memcpy(out_ + launch_.begin * element_bytes, slot.output.host.get(),
               (launch_.end - launch_.begin) * element_bytes);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "embag/kernels/cuda/pieces.h"
@@ -18,6 +19,9 @@ class GatherPieces final : public Pieces {
   static absl::StatusOr<GatherPieces> ForGatherND(const TensorView& data, const TensorView& indices,
                                                   int64_t batch_dims, const MutableTensorView& out);
 
+  // If `out` lies in `pinned`, a buffer from AllocatePinned, results are downloaded straight to it.
+  void UsePinned(std::span<const std::byte> pinned) { is_pinned_ = IsIn(pinned, out_); }
+
   bool done() const override { return launch_.end == element_count_; }
   absl::StatusOr<Piece> Pack(const Slot& slot) override;
   void Unpack(const Slot& slot) override;
@@ -30,6 +34,7 @@ class GatherPieces final : public Pieces {
   std::vector<int64_t> tuple_sizes_;  // Empty for Gather.
   const std::byte* indices_;
   std::byte* out_;
+  bool is_pinned_ = false;
   int64_t element_count_;
 };
 

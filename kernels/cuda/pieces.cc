@@ -24,7 +24,8 @@ absl::Status Enqueue(const Piece& piece, Slot& slot) {
       stream.Upload(slot.input.device.get(), slot.input.host.get(), piece.upload_bytes));
   for (const Launch& launch : piece.launches) EMBAG_RETURN_IF_ERROR(stream.Run(launch));
   if (piece.download_bytes == 0) return absl::OkStatus();
-  return stream.Download(slot.output.host.get(), slot.output.device.get(), piece.download_bytes);
+  std::byte* const to = piece.download_to != nullptr ? piece.download_to : slot.output.host.get();
+  return stream.Download(to, slot.output.device.get(), piece.download_bytes);
 }
 
 }  // namespace

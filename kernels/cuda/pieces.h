@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -39,7 +40,14 @@ struct Piece {
   int64_t upload_bytes = 0;
   std::vector<Launch> launches;
   int64_t download_bytes = 0;
+  std::byte* download_to = nullptr;  // Pinned memory. Null for the slot's own.
 };
+
+// Whether `address` lies in `pinned`, so that the device can write results straight there.
+inline bool IsIn(std::span<const std::byte> pinned, const void* address) {
+  return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(pinned.data()) <
+         pinned.size();
+}
 
 // A call, cut into pieces. These functions touch only host memory and never call the device.
 // A piece may leave state in the slot for the next, so a call keeps its slot until it is done.

@@ -38,12 +38,6 @@ std::span<const RowAddress> RowsOf(const PoolPart& part) {
   return part.task->bags.rows.subspan(part.first_row, part.rows);
 }
 
-// Whether a kernel can write the part's results to where the caller wants them.
-bool IsPinned(const PoolPart& part, std::span<const std::byte> pinned) {
-  const auto out = reinterpret_cast<uintptr_t>(part.task->out.data);
-  return out - reinterpret_cast<uintptr_t>(pinned.data()) < pinned.size();
-}
-
 const int32_t* StageOffsets(const PoolPart& part, Staging& staging) {
   const auto offsets = staging.Reserve<int32_t>(part.bags + 1);
   offsets.host.front() = 0;
@@ -184,7 +178,7 @@ Piece PackPoolParts(std::span<const PoolPart> parts, const Slot& slot,
     if (Divides(task) || task.normalize || Converts(task)) {
       packer.AddFinish(part, accumulators, result);
     }
-    if (IsPinned(part, pinned)) {
+    if (IsIn(pinned, task.out.data)) {
       packer.AddCopyToCaller(part, result);
     } else {
       download_bytes = result + ResultBytes(part) - slot.output.device.get();
@@ -203,7 +197,7 @@ void UnpackPoolParts(std::span<const PoolPart> parts, const Slot& slot,
     const PoolOutput& out = part.task->out;
     const int64_t row_bytes = part.task->layout.width * SizeOf(out.dtype);
     const int64_t bags_per_copy = out.stride_bytes == row_bytes ? part.bags : 1;
-    for (int64_t bag = 0; bag < part.bags && !IsPinned(part, pinned); bag += bags_per_copy) {
+    for (int64_t bag = 0; bag < part.bags && !IsIn(pinned, out.data); bag += bags_per_copy) {
       std::memcpy(out.data + (part.first_bag + bag) * out.stride_bytes, result + bag * row_bytes,
                   bags_per_copy * row_bytes);
     }

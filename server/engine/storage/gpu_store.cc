@@ -31,7 +31,7 @@ class GpuStore final : public RowStore {
   std::string device() const override { return gpu_.name(); }
 
   absl::Status Write(std::span<const RowWrite> writes) override {
-    std::vector<Pipeline::Copy> copies;
+    std::vector<cuda::DeviceWrite> copies;
     copies.reserve(writes.size());
     for (const auto& [to, from] : writes) copies.push_back({to, from});
     return gpu_.pipeline().Scatter(copies);
@@ -88,6 +88,7 @@ class GpuStore final : public RowStore {
   absl::Status Run(absl::StatusOr<cuda::GatherPieces> pieces, const TensorView& indices,
                    const MutableTensorView& out, const Context& context) const {
     EMBAG_RETURN_IF_ERROR(pieces.status());
+    pieces->UsePinned(gpu_.pipeline().output_memory());
     const Traffic traffic{.upload_bytes = *StoredBytes(indices),
                           .download_bytes = *ByteCount(out.dtype, out.shape)};
     return gpu_.pipeline().Run(*pieces, traffic, context);

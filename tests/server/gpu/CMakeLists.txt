@@ -1,7 +1,7 @@
 set(sources placement_test.cc slot_queue_test.cc)
 set(libraries embag::gpu)
 if(EMBAG_CUDA)
-  list(APPEND sources gpu_memory_test.cc held_pipeline_test.cc pipeline_test.cc)
+  list(APPEND sources gpu_memory_test.cc held_pipeline_test.cc pipeline_test.cc self_test_test.cc)
   list(APPEND libraries embag::simulator)
 
   embag_server_program(embag-simulated-server)

@@ -42,7 +42,7 @@ class GpuLookup {
  private:
   std::shared_ptr<void> Upload(const TestTensor& tensor) {
     std::shared_ptr<void> block = gpu_.memory().Allocate(std::ssize(tensor.bytes)).value();
-    const Pipeline::Copy copy{static_cast<std::byte*>(block.get()), tensor.bytes};
+    const cuda::DeviceWrite copy{static_cast<std::byte*>(block.get()), tensor.bytes};
     EXPECT_THAT(gpu_.pipeline().Scatter({&copy, 1}), IsOk());
     return block;
   }

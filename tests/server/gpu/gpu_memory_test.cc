@@ -65,6 +65,56 @@ TEST_F(SmallCard, WhatOthersTakeIsNotFree) {
   EXPECT_EQ(memory.used_bytes(), 0);
 }
 
+class VersionsOnGpu : public SimulatedTest {
+ protected:
+  using Tables = std::vector<std::shared_ptr<void>>;
+
+  Tables Load(const std::string& model, int versions,
+              PlacementPolicy policy = PlacementPolicy::kFill) {
+    static constexpr int64_t kBytes[] = {1024, 4096, 2048};
+    return memory_.AllocateTables({model, kBytes, policy, versions}).value();
+  }
+
+  static std::string Places(const Tables& tables) {
+    std::string places;
+    for (const auto& table : tables) places += table != nullptr ? "G" : "c";
+    return places;
+  }
+
+  std::unique_ptr<cuda::Device> device_ = cuda::OpenCudaDevice(0).value();
+  GpuMemory memory_{*device_, 11 << 10};
+};
+
+TEST_F(VersionsOnGpu, AVersionsTablesShareOneBlock) {
+  Tables tables = Load("a", 2, PlacementPolicy::kAll);
+  EXPECT_EQ(Places(tables), "GGG");
+  EXPECT_EQ(simulator::CountsSinceReset().allocations, 1);
+  EXPECT_EQ(static_cast<char*>(tables[2].get()) - static_cast<char*>(tables[0].get()), 5120);
+  tables.resize(1);
+  EXPECT_EQ(memory_.FreeBytes().value(), 4096);
+  tables.clear();
+  EXPECT_EQ(memory_.FreeBytes().value(), 11 << 10);
+}
+
+TEST_F(VersionsOnGpu, EachVersionIsPlacedLikeTheOneBeforeIt) {
+  Tables serving = Load("a", 2);
+  EXPECT_EQ(Places(serving), "GGc");
+  const Tables other_model = Load("b", 1);
+  EXPECT_EQ(Places(other_model), "Gcc");
+  for (int swap = 0; swap < 3; ++swap) {
+    serving = Load("a", 2);
+    EXPECT_EQ(Places(serving), "GGc");
+  }
+}
+
+TEST_F(VersionsOnGpu, MemoryThatVanishesAfterPlacementLeavesTablesOnTheCpu) {
+  simulator::SetState(simulator::State::kCrowded);
+  EXPECT_EQ(Places(Load("a", 1)), "ccc");
+  const int64_t bytes = 1;
+  EXPECT_THAT(memory_.AllocateTables({"a", {&bytes, 1}, PlacementPolicy::kAll}),
+              FailsWith(kResourceExhausted, "512 bytes of GPU memory"));
+}
+
 TEST(GpuMemory, ALargeBlockCountsInWholePages) {
   EXPECT_EQ(GpuMemory::Footprint(0), 512);
   EXPECT_EQ(GpuMemory::Footprint(1 << 20), 1 << 20);

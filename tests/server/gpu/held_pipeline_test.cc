@@ -77,6 +77,24 @@ TEST_F(HeldPipeline, AStickyErrorFailsRunningQueuedAndLaterCallsAndIsReportedOnc
   EXPECT_THAT(gpu_->pipeline().failure(), FailsWith(absl::StatusCode::kInternal, "a set fault"));
 }
 
+TEST_F(HeldPipeline, AFailedDeviceLendsNoMoreMemoryForReplies) {
+  EXPECT_NE(gpu_->pipeline().TakeOutputMemory(1), nullptr);
+  simulator::SetState(simulator::State::kFailed);
+  EXPECT_FALSE(lookups_[0].Run().ok());
+  EXPECT_EQ(gpu_->pipeline().TakeOutputMemory(1), nullptr);
+}
+
+TEST_F(HeldPipeline, ManyRowsAreWrittenWithOneUpload) {
+  const std::shared_ptr<void> table = gpu_->memory().Allocate(200 * 32).value();
+  const std::byte row[32] = {};
+  std::vector<cuda::DeviceWrite> writes(100);
+  for (size_t i = 0; i < writes.size(); ++i)
+    writes[i] = {static_cast<std::byte*>(table.get()) + 2 * i * sizeof row, row};
+  simulator::Reset();
+  EXPECT_THAT(gpu_->pipeline().Scatter(writes), IsOk());
+  EXPECT_EQ(simulator::CountsSinceReset().uploads, 1);
+}
+
 TEST_F(HeldPipeline, OtherWorkIsDoneBeforeWaitingForTheDevice) {
   bool done = false;
   simulator::BeforeEachWait([&] { EXPECT_TRUE(done); });

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/status_macros.h"
+#include "server/engine/storage/gpu/self_test.h"
 
 namespace embag {
 namespace {
@@ -12,7 +13,16 @@ namespace {
 // By default 64 MiB, which is over a second of 100,000 updated rows a second.
 int64_t OverlayBytes(const GpuOptions& options) { return 8 * options.slot_bytes; }
 
+// By default 64 MiB, which is 78 replies of DLRM-DCNv2 at batch 64. Others use ordinary memory.
+int64_t OutputBytes(const GpuOptions& options) { return 8 * options.slot_bytes; }
+
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Open(const GpuOptions& options) {
+  EMBAG_ASSIGN_OR_RETURN(auto device, cuda::OpenCudaDevice(options.index, options.timeout));
+  EMBAG_RETURN_IF_ERROR(SelfTest(*device));
+  return Create(std::move(device), options);
+}
 
 absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Create(std::unique_ptr<cuda::Device> device,
                                                  const GpuOptions& options) {
@@ -29,18 +39,21 @@ absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Create(std::unique_ptr<cuda::Device> d
     EMBAG_ASSIGN_OR_RETURN(slot, cuda::Slot::Create(*device, input_bytes, options.slot_bytes));
   }
   EMBAG_ASSIGN_OR_RETURN(cuda::Buffer overlays, device->Allocate(OverlayBytes(options)));
+  EMBAG_ASSIGN_OR_RETURN(cuda::Buffer outputs, device->AllocatePinned(OutputBytes(options)));
   EMBAG_ASSIGN_OR_RETURN(spare, GpuMemory::SpareBytes(*device));
   return std::unique_ptr<Gpu>(new Gpu(std::move(device), std::move(slots), std::move(overlays),
+                                      std::move(outputs),
                                       std::min(spare, options.memory_limit_bytes), options));
 }
 
 Gpu::Gpu(std::unique_ptr<cuda::Device> device, std::vector<cuda::Slot> slots, cuda::Buffer overlays,
-         int64_t limit_bytes, const GpuOptions& options)
+         cuda::Buffer outputs, int64_t limit_bytes, const GpuOptions& options)
     : device_(std::move(device)),
       name_(absl::StrCat("cuda:", options.index)),
       placement_(options.placement),
       memory_(*device_, limit_bytes),
       overlay_memory_(std::move(overlays), OverlayBytes(options)),
-      pipeline_(std::move(slots), options.on_failure) {}
+      output_memory_(std::move(outputs), OutputBytes(options)),
+      pipeline_(std::move(slots), output_memory_, options.on_failure) {}
 
 }  // namespace embag

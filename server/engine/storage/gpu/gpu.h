@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -8,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "embag/kernels/cuda/device.h"
+#include "server/engine/storage/gpu/arena.h"
 #include "server/engine/storage/gpu/gpu_memory.h"
-#include "server/engine/storage/gpu/overlay_memory.h"
 #include "server/engine/storage/gpu/pipeline.h"
 #include "server/engine/storage/gpu/placement.h"
 
@@ -24,6 +25,8 @@ struct GpuOptions {
   int slots = 4;
   // Of results; the ids get a quarter as much. 630 samples of DLRM-DCNv2 make one piece.
   int64_t slot_bytes = 8 << 20;
+  // For one piece of work. A GPU that takes longer has failed.
+  std::chrono::duration<double> timeout = cuda::kDefaultWaitLimit;
   // Called once, on a caller's thread, when the device fails.
   std::function<void()> on_failure = [] {};
 };
@@ -33,7 +36,10 @@ class Gpu {
  public:
   static constexpr int64_t kMinSlotBytes = 4 * cuda::Slot::kMinBytes;
 
-  // Allocates the slots, and eight times the size of one for overlays.
+  // Opens the GPU that `options` names, and gives it the self-test before it takes any memory.
+  static absl::StatusOr<std::unique_ptr<Gpu>> Open(const GpuOptions& options);
+
+  // Allocates the slots, and eight times the size of one each for overlays and for replies.
   static absl::StatusOr<std::unique_ptr<Gpu>> Create(std::unique_ptr<cuda::Device> device,
                                                      const GpuOptions& options);
 
@@ -44,18 +50,19 @@ class Gpu {
   PlacementPolicy placement() const { return placement_; }
 
   GpuMemory& memory() { return memory_; }
-  OverlayMemory& overlay_memory() { return overlay_memory_; }
+  Arena& overlay_memory() { return overlay_memory_; }
   Pipeline& pipeline() { return pipeline_; }
 
  private:
   Gpu(std::unique_ptr<cuda::Device> device, std::vector<cuda::Slot> slots, cuda::Buffer overlays,
-      int64_t limit_bytes, const GpuOptions& options);
+      cuda::Buffer outputs, int64_t limit_bytes, const GpuOptions& options);
 
   const std::unique_ptr<cuda::Device> device_;
   const std::string name_;
   const PlacementPolicy placement_;
   GpuMemory memory_;
-  OverlayMemory overlay_memory_;
+  Arena overlay_memory_;
+  Arena output_memory_;
   Pipeline pipeline_;
 };
 

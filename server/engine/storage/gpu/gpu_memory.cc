@@ -1,6 +1,8 @@
 #include "server/engine/storage/gpu/gpu_memory.h"
 
 #include <algorithm>
+#include <map>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -8,12 +10,25 @@
 #include "embag/kernels/status_macros.h"
 
 namespace embag {
+namespace {
+
+// CUDA packs blocks of up to half a page into shared pages.
+constexpr int64_t kGpuPageBytes = 2 << 20;
+constexpr int64_t kLeastBlockBytes = 512;
+
+int64_t WholeUnits(int64_t bytes, int64_t unit) {
+  return SaturatingAdd(std::max<int64_t>(bytes, 1), unit - 1) / unit * unit;
+}
+
+// The largest block whose footprint is within `bytes`.
+int64_t LargestBlockIn(int64_t bytes) {
+  return std::max(bytes / kGpuPageBytes * kGpuPageBytes, std::min(bytes, kGpuPageBytes / 2));
+}
+
+}  // namespace
 
 int64_t GpuMemory::Footprint(int64_t bytes) {
-  // CUDA packs blocks of up to half a page into shared pages of 2 MiB.
-  constexpr int64_t kPageBytes = 2 << 20;
-  const int64_t unit = bytes > kPageBytes / 2 ? kPageBytes : 512;
-  return SaturatingAdd(std::max<int64_t>(bytes, 1), unit - 1) / unit * unit;
+  return WholeUnits(bytes, bytes > kGpuPageBytes / 2 ? kGpuPageBytes : kLeastBlockBytes);
 }
 
 absl::StatusOr<int64_t> GpuMemory::SpareBytes(cuda::Device& device) {
@@ -43,7 +58,55 @@ absl::StatusOr<int64_t> GpuMemory::FreeBytes() {
 
 absl::StatusOr<std::shared_ptr<void>> GpuMemory::Allocate(int64_t bytes) {
   const std::lock_guard allocating(allocating_);
-  const int64_t footprint = Footprint(bytes);
+  return AllocateBlock(bytes, {});
+}
+
+absl::StatusOr<std::vector<std::shared_ptr<void>>> GpuMemory::AllocateTables(
+    const Request& request) {
+  std::vector<int64_t> sizes(request.table_bytes.size());
+  std::ranges::transform(request.table_bytes, sizes.begin(),
+                         [](int64_t bytes) { return WholeUnits(bytes, kLeastBlockBytes); });
+  const bool fills = request.policy == PlacementPolicy::kFill;
+  const std::lock_guard allocating(allocating_);
+  for (int64_t most_bytes = INT64_MAX;;) {
+    EMBAG_ASSIGN_OR_RETURN(const int64_t free_bytes, FreeBytes());
+    most_bytes = std::min({most_bytes, free_bytes, fills ? ShareOf(request) : INT64_MAX});
+    EMBAG_ASSIGN_OR_RETURN(const auto places,
+                           PlaceTables(sizes, LargestBlockIn(most_bytes), request.policy));
+    int64_t bytes = 0;
+    for (size_t i = 0; i < sizes.size(); ++i) bytes += places[i] == Placement::kGpu ? sizes[i] : 0;
+    std::vector<std::shared_ptr<void>> tables(sizes.size());
+    if (bytes == 0) return tables;
+
+    const auto block = AllocateBlock(bytes, {.model = request.model, .versions = request.versions});
+    if (fills && absl::IsResourceExhausted(block.status())) {
+      most_bytes = bytes - (bytes + 7) / 8;  // What CUDA calls free need not be in one piece.
+      continue;
+    }
+    EMBAG_RETURN_IF_ERROR(block.status());
+    auto* next = static_cast<std::byte*>(block->get());
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (places[i] == Placement::kGpu) tables[i] = {*block, std::exchange(next, next + sizes[i])};
+    }
+    return tables;
+  }
+}
+
+int64_t GpuMemory::ShareOf(const Request& request) const {
+  const std::lock_guard lock(mutex_);
+  int64_t left = limit_bytes_ - used_bytes_;
+  std::map<std::string_view, int64_t> claims;
+  for (const Block* block : versions_) {
+    left += block->footprint;
+    int64_t& claim = claims[block->model];
+    claim = std::max(claim, block->versions * block->footprint);
+  }
+  for (const auto& [model, claim] : claims) left -= model == request.model ? 0 : claim;
+  return std::max<int64_t>(left, 0) / request.versions;
+}
+
+absl::StatusOr<std::shared_ptr<void>> GpuMemory::AllocateBlock(int64_t bytes, Block block) {
+  const int64_t footprint = block.footprint = Footprint(bytes);
   absl::StatusOr<cuda::Buffer> buffer = absl::ResourceExhaustedError("");
   if (footprint <= limit_bytes_ - used_bytes()) buffer = device_.Allocate(bytes);
   if (absl::IsResourceExhausted(buffer.status())) {
@@ -53,17 +116,20 @@ absl::StatusOr<std::shared_ptr<void>> GpuMemory::Allocate(int64_t bytes) {
   }
   EMBAG_RETURN_IF_ERROR(buffer.status());
   void* const address = buffer->get();
-  const std::shared_ptr<Block> owner(new Block{*std::move(buffer), footprint}, [this](Block* last) {
-    Retire(std::move(*last));
+  block.buffer = *std::move(buffer);
+  const std::shared_ptr<Block> owner(new Block(std::move(block)), [this](Block* last) {
+    Retire(*last);
     delete last;
   });
   const std::lock_guard lock(mutex_);
   used_bytes_ += footprint;
+  if (!owner->model.empty()) versions_.push_back(owner.get());
   return std::shared_ptr<void>(owner, address);
 }
 
-void GpuMemory::Retire(Block block) {
+void GpuMemory::Retire(Block& block) {
   const std::lock_guard lock(mutex_);
+  std::erase(versions_, &block);
   retired_.push_back(std::move(block));
   ++blocks_to_free_;
   changed_.notify_all();

@@ -4,12 +4,15 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <stop_token>
+#include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "embag/kernels/cuda/device.h"
+#include "server/engine/storage/gpu/placement.h"
 
 namespace embag {
 
@@ -33,21 +36,45 @@ class GpuMemory {
   // leaves that to a thread of this class. RESOURCE_EXHAUSTED gives the bytes needed and free.
   absl::StatusOr<std::shared_ptr<void>> Allocate(int64_t bytes);
 
+  // One version's tables.
+  struct Request {
+    std::string model;
+    std::span<const int64_t> table_bytes;  // INT64_MAX for one that must stay on the CPU.
+    PlacementPolicy policy = PlacementPolicy::kFill;
+    // How many versions of the model may be loaded at once.
+    int versions = 1;
+  };
+
+  // Places the tables, and returns each one's device address, or null if it stays on the CPU. They
+  // share one block, since each block that is freed stalls the device.
+  //
+  // Under kFill a model gets only what leaves room for its other `versions`, and for those of other
+  // models, whether they are loaded or not. So the next version finds the room that this one did.
+  // If another process takes memory meanwhile, fewer tables are placed.
+  absl::StatusOr<std::vector<std::shared_ptr<void>>> AllocateTables(const Request& request);
+
  private:
   struct Block {
     cuda::Buffer buffer;
     int64_t footprint = 0;
+    std::string model;  // Empty unless it holds a version's tables.
+    int versions = 1;
   };
 
-  void Retire(Block block);
+  // These need `allocating_`.
+  absl::StatusOr<std::shared_ptr<void>> AllocateBlock(int64_t bytes, Block block);
+  int64_t ShareOf(const Request& request) const;
+
+  void Retire(Block& block);
   void FreeRetiredBlocks(const std::stop_token& stop);
 
   cuda::Device& device_;
   const int64_t limit_bytes_;
   std::mutex allocating_;     // Held from finding room to taking it.
-  mutable std::mutex mutex_;  // Guards the next three.
+  mutable std::mutex mutex_;  // Guards the next four.
   int64_t used_bytes_ = 0;
-  int64_t blocks_to_free_ = 0;  // Those of `retired_`, and the one that is being freed.
+  int64_t blocks_to_free_ = 0;          // Those of `retired_`, and the one that is being freed.
+  std::vector<const Block*> versions_;  // Those that are in use, and have a model.
   std::vector<Block> retired_;
   std::condition_variable_any changed_;
   std::jthread freeing_;

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/cuda/pool_pieces.h"
+#include "embag/kernels/cuda/score_pieces.h"
 #include "embag/kernels/shape.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/storage/gpu/column_slices.h"
@@ -81,35 +82,39 @@ absl::Status Unavailable(const absl::Status& failure) {
       absl::StrCat("the GPU has failed; try another replica (", failure.message(), ")"));
 }
 
-// Waits only when the slot's staging buffer is full.
-absl::Status QueueCopies(std::span<const Pipeline::Copy> copies, cuda::Slot& slot) {
-  int64_t staged = 0;
-  for (const Pipeline::Copy& copy : copies) {
-    for (int64_t done = 0; done < std::ssize(copy.from);) {
-      if (staged == slot.input.bytes) {
-        EMBAG_RETURN_IF_ERROR(slot.stream->Wait());
-        staged = 0;
-      }
-      const int64_t bytes = std::min(slot.input.bytes - staged, std::ssize(copy.from) - done);
-      std::byte* const pinned = slot.input.host.get() + staged;
-      std::copy_n(&copy.from[done], bytes, pinned);
-      EMBAG_RETURN_IF_ERROR(slot.stream->Upload(copy.to + done, pinned, bytes));
-      staged += bytes;
-      done += bytes;
-    }
+// A single write, as of a table that is loading, needs no kernel to put it in place.
+absl::Status Upload(const cuda::DeviceWrite& write, cuda::Slot& slot) {
+  std::byte* const pinned = slot.input.host.get();
+  for (int64_t done = 0; done < std::ssize(write.from); done += slot.input.bytes) {
+    const int64_t bytes = std::min(slot.input.bytes, std::ssize(write.from) - done);
+    std::copy_n(&write.from[done], bytes, pinned);
+    const absl::Status queued = slot.stream->Upload(write.to + done, pinned, bytes);
+    EMBAG_RETURN_IF_ERROR(slot.stream->Wait());
+    EMBAG_RETURN_IF_ERROR(queued);
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-Pipeline::Pipeline(std::vector<cuda::Slot> slots, std::function<void()> on_failure)
+Pipeline::Pipeline(std::vector<cuda::Slot> slots, Arena& outputs, std::function<void()> on_failure)
     : slots_(std::move(slots)),
+      outputs_(outputs),
       queue_(static_cast<int>(slots_.size()), RoomOf(slots_.front())),
       on_failure_(std::move(on_failure)) {}
 
 bool Pipeline::CanPool(const RowLayout& layout) const {
   return ColumnSlices::CanFit(layout, slots_.front().output.bytes);
+}
+
+bool Pipeline::CanScore(const RowLayout& layout) const {
+  return cuda::LeastScoreInputBytes(layout) <= slots_.front().input.bytes;
+}
+
+std::shared_ptr<void> Pipeline::TakeOutputMemory(int64_t bytes) {
+  // In this order, because a call gives its memory back only after it has recorded the failure.
+  std::shared_ptr<void> memory = outputs_.Take(bytes);
+  return failure().ok() ? memory : nullptr;
 }
 
 absl::Status Pipeline::Pool(std::span<const PoolTask> tasks, absl::FunctionRef<void()> meanwhile,
@@ -124,7 +129,7 @@ absl::Status Pipeline::Pool(std::span<const PoolTask> tasks, absl::FunctionRef<v
     for (const Ticket* other : batch) {
       all_tasks.insert(all_tasks.end(), other->tasks().begin(), other->tasks().end());
     }
-    cuda::PoolPieces pieces(all_tasks);
+    cuda::PoolPieces pieces(all_tasks, output_memory());
     // The other calls of a batch still want their share.
     UntilAbandoned wanted(pieces, batch.empty() ? context : Context{});
     return cuda::RunPieces(wanted, slot, [&] { other_work.Run(); });
@@ -144,15 +149,14 @@ absl::Status Pipeline::Run(cuda::Pieces& pieces, const Traffic& traffic, const C
   });
 }
 
-absl::Status Pipeline::Scatter(std::span<const Copy> copies) {
+absl::Status Pipeline::Scatter(std::span<const cuda::DeviceWrite> writes) {
   Traffic traffic;
-  for (const Copy& copy : copies) traffic.upload_bytes += std::ssize(copy.from);
+  for (const cuda::DeviceWrite& write : writes) traffic.upload_bytes += std::ssize(write.from);
   Ticket ticket(traffic);
   queue_.Join(ticket);
   return TakeTurn(ticket, [&](cuda::Slot& slot, Batch) {
-    absl::Status queued = QueueCopies(copies, slot);
-    EMBAG_RETURN_IF_ERROR(slot.stream->Wait());
-    return queued;
+    cuda::ScatterPieces pieces(writes);
+    return writes.size() == 1 ? Upload(writes.front(), slot) : cuda::RunPieces(pieces, slot);
   });
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
@@ -12,7 +13,9 @@
 #include "absl/status/status.h"
 #include "embag/kernels/context.h"
 #include "embag/kernels/cuda/pieces.h"
+#include "embag/kernels/cuda/scatter_pieces.h"
 #include "embag/kernels/pool.h"
+#include "server/engine/storage/gpu/arena.h"
 #include "server/engine/storage/gpu/slot_queue.h"
 
 namespace embag {
@@ -32,13 +35,21 @@ class Pipeline {
   };
 
   // Takes two slots or more, of one size. `on_failure` is called once, when the device fails.
-  Pipeline(std::vector<cuda::Slot> slots, std::function<void()> on_failure);
+  // `outputs` is pinned memory, and must outlive this.
+  Pipeline(std::vector<cuda::Slot> slots, Arena& outputs, std::function<void()> on_failure);
 
   // Call it before anything runs.
   void SetObserver(Observer observer) { observer_ = std::move(observer); }
 
   // False only for quantised rows that are too wide for a slot.
   bool CanPool(const RowLayout& layout) const;
+  // False if one query is too wide for a slot.
+  bool CanScore(const RowLayout& layout) const;
+
+  // Host memory to which the device writes results itself, which spares the host a copy. Null if
+  // there is no room, or if the device has failed: one that hangs may yet write there.
+  std::shared_ptr<void> TakeOutputMemory(int64_t bytes);
+  std::span<const std::byte> output_memory() const { return outputs_.whole(); }
 
   // As Pool in pool.h, for rows and default rows that lie on the device. Calls `meanwhile` once, if
   // it can while the GPU works on `tasks` or they wait for it.
@@ -48,12 +59,8 @@ class Pipeline {
   // Runs one call in a slot of its own.
   absl::Status Run(cuda::Pieces& pieces, const Traffic& traffic, const Context& context);
 
-  struct Copy {
-    std::byte* to = nullptr;
-    std::span<const std::byte> from;  // Any host memory.
-  };
-  // Makes the copies in order, and allocates nothing.
-  absl::Status Scatter(std::span<const Copy> copies);
+  // No two of `writes` may overlap.
+  absl::Status Scatter(std::span<const cuda::DeviceWrite> writes);
 
   // The error with which the device failed, or OK.
   absl::Status failure() const;
@@ -71,6 +78,7 @@ class Pipeline {
   absl::Status RecordDeviceFailure(const absl::Status& status);
 
   std::vector<cuda::Slot> slots_;
+  Arena& outputs_;
   SlotQueue queue_;
   Observer observer_;
   const std::function<void()> on_failure_;

@@ -4,19 +4,22 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <utility>
 
 #include "embag/kernels/cuda/device.h"
 
 namespace embag {
 
-// GPU memory that is set aside for updated rows until they are copied into place. Allocating and
-// freeing some for each update would stall the device. Thread-safe. It must outlive its blocks.
-class OverlayMemory {
+// Hands out short-lived blocks of one buffer, on the device or pinned. Asking CUDA for each would
+// stall the device. Thread-safe. It must outlive its blocks.
+class Arena {
  public:
-  OverlayMemory(cuda::Buffer buffer, int64_t bytes) : buffer_(std::move(buffer)), bytes_(bytes) {}
+  Arena(cuda::Buffer buffer, int64_t bytes) : buffer_(std::move(buffer)), bytes_(bytes) {}
 
-  // A device address, aligned as a table's is. Null if there is no room.
+  std::span<const std::byte> whole() const { return {buffer_.get(), static_cast<size_t>(bytes_)}; }
+
+  // Aligned as a table is. Null if there is no room.
   std::shared_ptr<void> Take(int64_t bytes);
 
  private:

@@ -1,8 +1,8 @@
-#include "server/engine/storage/gpu/overlay_memory.h"
+#include "server/engine/storage/gpu/arena.h"
 
 namespace embag {
 
-std::shared_ptr<void> OverlayMemory::Take(int64_t bytes) {
+std::shared_ptr<void> Arena::Take(int64_t bytes) {
   constexpr int64_t kAlignment = 256;
   bytes = (bytes / kAlignment + 1) * kAlignment;
   std::unique_lock lock(mutex_);
