@@ -34,6 +34,8 @@ FROM runtime AS cuda
 COPY --from=build-cuda /stage/ /
 RUN /usr/local/libexec/embag/install-libraries
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver here, and does not tell the dynamic linker.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 65532:65532
 
 FROM runtime AS cpu

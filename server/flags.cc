@@ -138,6 +138,16 @@ void AddLogFlags(CLI::App& app, Flags& flags) {
       ->group("Logs");
 }
 
+CLI::Option* AddSecondsFlag(CLI::App& app, const std::string& name,
+                            std::chrono::duration<double>& value, double least, double most,
+                            const std::string& help) {
+  const auto set = [&value](double seconds) { value = std::chrono::duration<double>(seconds); };
+  return FromEnvironment(app.add_option_function<double>("--" + name, set, help))
+      ->check(Between(least, most))
+      ->type_name("SECONDS")
+      ->default_str(fmt::format("{}", value.count()));
+}
+
 // The N of cuda:N, 0 for the other devices, and -1 for what is no device.
 int GpuIndex(const std::string& device) {
   if (device == "auto" || device == "cpu" || device == "cuda" || device == "disk") return 0;
@@ -155,6 +165,8 @@ void AddDeviceFlags(CLI::App& app, Flags& flags) {
       ->default_str("");
   AddSizeFlag(app, "gpu-slot-bytes", flags.gpu.slot_bytes, Gpu::kMinSlotBytes,
               cuda::Slot::kMaxBytes, "Results that the GPU returns at once");
+  AddSecondsFlag(app, "gpu-timeout-seconds", flags.gpu.timeout, 0.001, 86400,
+                 "After this long on one piece of work, the GPU counts as failed");
 }
 
 void AddDiskFlags(CLI::App& app, DiskOptions& disk) {
@@ -175,16 +187,6 @@ void AddDiskFlags(CLI::App& app, DiskOptions& disk) {
                    "Do not read a table on disk at the load, if its file has checksums"))
       ->needs(limit);
   app.option_defaults()->group("Options");
-}
-
-CLI::Option* AddSecondsFlag(CLI::App& app, const std::string& name,
-                            std::chrono::duration<double>& value, double least, double most,
-                            const std::string& help) {
-  const auto set = [&value](double seconds) { value = std::chrono::duration<double>(seconds); };
-  return FromEnvironment(app.add_option_function<double>("--" + name, set, help))
-      ->check(Between(least, most))
-      ->type_name("SECONDS")
-      ->default_str(fmt::format("{}", value.count()));
 }
 
 void AddModelFlags(CLI::App& app, Flags& flags, std::string& shard) {

@@ -38,15 +38,17 @@ absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(const Flags& flags, const std::stop
   if (flags.device == "cpu" || flags.device == "disk") return nullptr;
   GpuOptions options = flags.gpu;
   options.on_failure = [stop] { stop.request_stop(); };
-  auto device = cuda::OpenCudaDevice(options.index);
-  auto gpu = device.ok() ? Gpu::Create(*std::move(device), options) : device.status();
+  auto gpu = Gpu::Open(options);
   if (gpu.ok()) {
     spdlog::info("using {}, {}, with {:.1f} MB for tables", (*gpu)->name(), (*gpu)->card(),
                  (*gpu)->memory().limit_bytes() / 1e6);
     return gpu;
   }
   if (flags.device != "auto") return Annotate("--device=" + flags.device, gpu.status());
-  spdlog::info("using no GPU: {}", std::string(gpu.status().message()));
+  // Having none is usual, but one that does not work needs a look.
+  const bool has_none = absl::IsFailedPrecondition(gpu.status());
+  spdlog::log(has_none ? spdlog::level::info : spdlog::level::warn, "using no GPU: {}",
+              std::string(gpu.status().message()));
   return nullptr;
 }
 

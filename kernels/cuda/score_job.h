@@ -11,11 +11,12 @@ namespace embag::cuda {
 
 // Rows that lie one after another on the device. The host does nothing for each of them.
 struct RowRun {
+  int64_t LabelOf(int64_t row) const { return first_label + row * label_step; }
+
   RowAddress first = nullptr;
   int64_t rows = 0;
-  // Row i has the label `first_label + i * label_step`. The step is positive.
   int64_t first_label = 0;
-  int64_t label_step = 1;
+  int64_t label_step = 1;            // Positive.
   const float* biases = nullptr;     // On the device: one for each row. Null for none.
   std::span<const int64_t> skipped;  // Rows to leave out, in rising order.
 };
@@ -27,7 +28,7 @@ struct ScoreJob {
   ScoreTask task;
   RowRun run;
 
-  // For Score, in host memory. Null for TopK.
+  // For Score, which `k` of 0 asks for. In host memory.
   float* out = nullptr;
   int64_t stride = 0;
 

@@ -30,6 +30,11 @@ constexpr int64_t kHitCountBytes = sizeof(uint32_t);
 // With its floor.
 int64_t QueryBytes(const RowLayout& layout) { return (layout.width + 1) * kScoreBytes; }
 
+// The kernel reads a row again, from its cache, for every four queries.
+int64_t BytesReadPerRow(const RowLayout& layout, int64_t queries) {
+  return std::max<int64_t>(layout.row_bytes(), 1) * DivideUp(queries, 4);
+}
+
 void ScaleToUnitLength(std::span<float> query) {
   const double squares = std::transform_reduce(query.begin(), query.end(), 0.0, std::plus(),
                                                [](double value) { return value * value; });
@@ -46,33 +51,44 @@ int64_t LeastScoreInputBytes(const RowLayout& layout) {
 ScorePieces::ScorePieces(std::span<const ScoreJob> jobs) {
   for (auto job = jobs.rbegin(); job != jobs.rend(); ++job) {
     const Scan scan = {.job = &*job};
-    const bool has_results = job->out != nullptr || job->k > 0;
-    if (has_results && job->task.query_count > 0 && scan.places() > 0) scans_.push_back(scan);
+    if (job->task.query_count > 0 && scan.places() > 0) scans_.push_back(scan);
   }
 }
 
+int64_t ScorePieces::Prepare(int64_t input_bytes, int64_t output_bytes) {
+  int64_t input_taken = 0;
+  int64_t output_taken = 0;
+  int64_t bytes_read = 0;
+  for (auto scan = scans_.rbegin(); scan != scans_.rend(); ++scan) {
+    const ScoreJob& job = *scan->job;
+    if (LeastScoreInputBytes(job.task.layout) > input_bytes) break;
+    if (scan->queries == 0) ChooseQueries(*scan, input_bytes, output_bytes);
+    Part part = PlanPart(*scan, input_bytes, output_bytes);
+    input_taken += kSpareInputBytes + scan->queries * QueryBytes(job.task.layout) +
+                   (scan->in_run() ? 0 : part.places * kListedRowBytes);
+    part.output_offset = std::exchange(output_taken, output_taken + part.output_bytes);
+    if (input_taken > input_bytes || output_taken > output_bytes) break;
+    if (const int64_t begin = scan->next_place - job.run.rows; begin >= 0) {
+      job.task.list(begin, begin + part.places, part.listed);
+    }
+    bytes_read += part.rows() * BytesReadPerRow(job.task.layout, scan->queries);
+    parts_.push_back(std::move(part));
+  }
+  return bytes_read;
+}
+
 absl::StatusOr<Piece> ScorePieces::Pack(const Slot& slot) {
-  parts_.clear();
+  if (parts_.empty()) Prepare(slot.input.bytes, slot.output.bytes);
+  if (parts_.empty() && !done()) {
+    const RowLayout& layout = scans_.back().job->task.layout;
+    return absl::ResourceExhaustedError(
+        absl::StrCat("scoring rows of width ", layout.width, " on the GPU needs buffers of ",
+                     LeastScoreInputBytes(layout), " bytes, but they have ", slot.input.bytes,
+                     "; keep the table on the CPU"));
+  }
   Staging staging(slot);
   Piece piece;
-  for (auto scan = scans_.rbegin(); scan != scans_.rend(); ++scan) {
-    const RowLayout& layout = scan->job->task.layout;
-    if (LeastScoreInputBytes(layout) > slot.input.bytes) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("scoring rows of width ", layout.width, " on the GPU needs buffers of ",
-                       LeastScoreInputBytes(layout), " bytes, but they have ", slot.input.bytes,
-                       "; keep the table on the CPU"));
-    }
-    if (scan->queries == 0) ChooseQueries(*scan, slot);
-    Part part = PlanPart(*scan, slot.input.bytes, slot.output.bytes);
-    const int64_t input_bytes = kSpareInputBytes + scan->queries * QueryBytes(layout) +
-                                (scan->in_run() ? 0 : part.places * kListedRowBytes);
-    part.output_offset = piece.download_bytes;
-    if (staging.bytes() + input_bytes > slot.input.bytes ||
-        part.output_offset + part.output_bytes > slot.output.bytes) {
-      break;
-    }
-
+  for (const Part& part : parts_) {
     ScoreLaunch launch = StageRows(part, staging);
     StageQueries(part, staging, launch);
     std::byte* const out = slot.output.device.get() + part.output_offset;
@@ -88,7 +104,6 @@ absl::StatusOr<Piece> ScorePieces::Pack(const Slot& slot) {
     }
     piece.launches.emplace_back(launch);
     piece.download_bytes += part.output_bytes;
-    parts_.push_back(std::move(part));
   }
   piece.upload_bytes = staging.bytes();
   return piece;
@@ -99,7 +114,7 @@ void ScorePieces::Unpack(const Slot& slot) {
     const std::byte* output = slot.output.host.get() + part.output_offset;
     if (part.most_hits > 0 && !TakeHits(part, output)) continue;
     for (int64_t query = 0; part.most_hits == 0 && query < part.scan->queries; ++query) {
-      for (int64_t row = 0; row < part.rows; ++row, output += kScoreBytes) {
+      for (int64_t row = 0; row < part.rows(); ++row, output += kScoreBytes) {
         TakeScore(part, query, row, LoadUnaligned<float>(output));
       }
     }
@@ -110,28 +125,29 @@ void ScorePieces::Unpack(const Slot& slot) {
   };
   scans_.erase(std::remove_if(scans_.end() - std::ssize(parts_), scans_.end(), is_finished),
                scans_.end());
+  parts_.clear();
 }
 
 // They leave half of the input to listed rows, and room in the output for the scores of 64 rows.
-void ScorePieces::ChooseQueries(Scan& scan, const Slot& slot) {
+void ScorePieces::ChooseQueries(Scan& scan, int64_t input_bytes, int64_t output_bytes) {
   const ScoreJob& job = *scan.job;
-  const int64_t fitting = std::min(slot.input.bytes / 2 / QueryBytes(job.task.layout),
-                                   slot.output.bytes / (64 * kScoreBytes));
+  const int64_t fitting =
+      std::min(input_bytes / 2 / QueryBytes(job.task.layout), output_bytes / (64 * kScoreBytes));
   scan.queries = std::clamp<int64_t>(fitting, 1, job.task.query_count - scan.first_query);
   scan.hits_per_row = static_cast<double>(scan.queries);
-  if (job.out == nullptr) scan.selections.assign(scan.queries, ScoreSelection(job.k));
+  if (job.k > 0) scan.selections.assign(scan.queries, ScoreSelection(job.k));
 }
 
 ScorePieces::Part ScorePieces::PlanPart(Scan& scan, int64_t input_bytes, int64_t output_bytes) {
   const ScoreJob& job = *scan.job;
   const RowLayout& layout = job.task.layout;
   int64_t places = (scan.in_run() ? job.run.rows : scan.places()) - scan.next_place;
-  const int64_t bytes_read_per_row = (layout.row_bytes() + 1) * DivideUp(scan.queries, 4);
+  const int64_t bytes_read_per_row = BytesReadPerRow(layout, scan.queries);
   places =
       std::min({places, DivideUp(kMostBytesRead, bytes_read_per_row), kMostScores / scan.queries});
-  if (job.out == nullptr)
-    places = std::min(places, std::max(kFirstRows, kGrowth * scan.next_place));
+  if (job.k > 0) places = std::min(places, std::max(kFirstRows, kGrowth * scan.next_place));
   if (!scan.in_run()) {
+    places = std::min(places, job.task.most_places_listed);
     input_bytes -= kSpareInputBytes + scan.queries * QueryBytes(layout);
     places = std::min(places, input_bytes / kListedRowBytes);
   }
@@ -152,7 +168,7 @@ ScorePieces::Part ScorePieces::PlanPart(Scan& scan, int64_t input_bytes, int64_t
           .output_bytes = kHitCountBytes + hits * kHitBytes};
 }
 
-ScoreLaunch ScorePieces::StageRows(Part& part, Staging& staging) {
+ScoreLaunch ScorePieces::StageRows(const Part& part, Staging& staging) {
   const Scan& scan = *part.scan;
   const ScoreJob& job = *scan.job;
   ScoreLaunch launch = {.layout = job.task.layout,
@@ -160,22 +176,17 @@ ScoreLaunch ScorePieces::StageRows(Part& part, Staging& staging) {
                         .default_row = job.task.default_row,
                         .metric = job.task.metric};
   if (scan.in_run()) {
-    part.rows = part.places;
     launch.first_row = job.run.first + scan.next_place * launch.row_bytes;
     launch.address_bits = reinterpret_cast<uintptr_t>(job.run.first) | launch.row_bytes;
     if (job.run.biases != nullptr) launch.biases = job.run.biases + scan.next_place;
   } else {
-    RowBatch batch;
-    const int64_t begin = scan.next_place - job.run.rows;
-    job.task.list(begin, begin + part.places, batch);
-    part.rows = std::ssize(batch.rows);
-    part.labels = std::move(batch.labels);
+    const RowBatch& batch = part.listed;
     const Staging::Rows rows = staging.CopyRows(batch.rows);
     launch.listed = rows.device;
     launch.address_bits = rows.address_bits;
     if (!batch.biases.empty()) launch.biases = staging.Copy<float>(batch.biases);
   }
-  launch.rows = static_cast<int32_t>(part.rows);
+  launch.rows = static_cast<int32_t>(part.rows());
   return launch;
 }
 
@@ -202,11 +213,10 @@ void ScorePieces::TakeScore(const Part& part, int64_t query, int64_t row, float 
   Scan& scan = *part.scan;
   const ScoreJob& job = *scan.job;
   const int64_t place = scan.next_place + row;
-  const Match match = {
-      score, scan.in_run() ? job.run.first_label + place * job.run.label_step : part.labels[row]};
-  if (job.out == nullptr && !scan.selections[query].Wants(match)) return;
+  const Match match = {score, scan.in_run() ? job.run.LabelOf(place) : part.listed.labels[row]};
+  if (job.k > 0 && !scan.selections[query].Wants(match)) return;
   if (scan.in_run() && std::ranges::binary_search(job.run.skipped, place)) return;
-  if (job.out != nullptr) {
+  if (job.k == 0) {
     job.out[(scan.first_query + query) * job.stride + match.label] = score;
   } else if (!job.is_excluded || !(*job.is_excluded)(scan.first_query + query, match.label)) {
     scan.selections[query].Add(match);
@@ -235,7 +245,7 @@ void ScorePieces::Advance(Scan& scan, int64_t places) {
       job.matches[scan.first_query + q] = std::move(scan.selections[q]).Take();
     }
     scan = {.job = &job, .first_query = scan.first_query + scan.queries};
-  } else if (job.out == nullptr) {
+  } else if (job.k > 0) {
     for (ScoreSelection& selection : scan.selections) selection.Cut();
     // If rows come in no special order, k of every `next_place` beat the floor. For a small k
     // that varies widely.

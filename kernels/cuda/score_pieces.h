@@ -29,6 +29,11 @@ class ScorePieces final : public Pieces {
   absl::StatusOr<Piece> Pack(const Slot& slot) override;
   void Unpack(const Slot& slot) override;
 
+  // Does the part of the next Pack that calls `list`, for a slot of these sizes, and returns the
+  // bytes of rows that the piece will read. No piece leaves anything in its slot, so a caller who
+  // shares slots need hold none meanwhile.
+  int64_t Prepare(int64_t input_bytes, int64_t output_bytes);
+
  private:
   // How far a job has come. Queries that do not fit a slot together take a scan each.
   struct Scan {
@@ -50,14 +55,15 @@ class ScorePieces final : public Pieces {
     int64_t most_hits = 0;  // 0 if every score is downloaded.
     int64_t output_offset = 0;
     int64_t output_bytes = 0;
-    int64_t rows = 0;
-    std::vector<int64_t> labels;  // Of listed rows.
+    RowBatch listed;
+
+    int64_t rows() const { return scan->in_run() ? places : std::ssize(listed.rows); }
   };
 
-  static void ChooseQueries(Scan& scan, const Slot& slot);
+  static void ChooseQueries(Scan& scan, int64_t input_bytes, int64_t output_bytes);
   // The most that `scan` should do next, with this much room.
   static Part PlanPart(Scan& scan, int64_t input_bytes, int64_t output_bytes);
-  static ScoreLaunch StageRows(Part& part, Staging& staging);
+  static ScoreLaunch StageRows(const Part& part, Staging& staging);
   static void StageQueries(const Part& part, Staging& staging, ScoreLaunch& launch);
   static void TakeScore(const Part& part, int64_t query, int64_t row, float score);
   // False if there were more than had room.
@@ -65,7 +71,7 @@ class ScorePieces final : public Pieces {
   static void Advance(Scan& scan, int64_t places);
 
   std::vector<Scan> scans_;  // Those that are left, last first.
-  std::vector<Part> parts_;  // Of the last piece.
+  std::vector<Part> parts_;  // Of the piece that is prepared or running.
 };
 
 }  // namespace embag::cuda

@@ -248,10 +248,6 @@ PlannedOperation PlanOperation(const ScoreCall& call, const PlanContext& context
   EMBAG_ASSIGN_OR_RETURN(const TableSchema* table, model.FindTable(call.table));
   EMBAG_ASSIGN_OR_RETURN(ScorePlan plan,
                          PlanScore(call, model, *table, model.RowsOf(*table), context.limits));
-  for (const TableSchema* read : {plan.table, plan.bias}) {
-    if (read == nullptr) continue;
-    EMBAG_RETURN_IF_ERROR(CheckCanScore(*read, model.table_statuses[read->index].device));
-  }
   if (plan.bias != nullptr && !NameRowsAlike(*table, *plan.bias)) {
     return absl::UnimplementedError(
         "bias_table " + Quote(call.bias_table) +

@@ -1,10 +1,12 @@
-// Times the pooling kernel with its ids already on the device. scripts/gpu-check runs it.
+// Times kernels with their input already on the device. scripts/gpu-check runs it.
 //
 //   gpu_bench card                         prints the device's name
-//   gpu_bench rate TABLE_BYTES             pooling against the device's own copy
+//   gpu_bench self-test                    runs every kernel once, as a server does at its start
+//   gpu_bench rate TABLE_BYTES             pooling and Score against the device's own copy
 //   gpu_bench workload MODEL BATCH FOLDER  DLRM-DCNv2; leaves in FOLDER what gpu_bench.py reads
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -15,8 +17,10 @@
 #include "client/cli/workload.h"
 #include "embag/kernels/cuda/cuda_status.h"
 #include "embag/kernels/cuda/pool_pieces.h"
+#include "embag/kernels/cuda/score_pieces.h"
 #include "fmt/format.h"
 #include "server/engine/load/model_loader.h"
+#include "server/engine/storage/gpu/self_test.h"
 
 namespace embag {
 namespace {
@@ -57,6 +61,13 @@ struct StagedCall {
 class Bench {
  public:
   std::string card() const { return device_->name(); }
+
+  // The first time, so it includes loading the kernels.
+  double SecondsOfSelfTest() {
+    const auto start = std::chrono::steady_clock::now();
+    Check(SelfTest(*device_));
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
 
   DeviceTable Upload(const TableView& host, int64_t rows) {
     const int64_t row_bytes = host.layout.row_bytes();
@@ -118,6 +129,34 @@ class Bench {
     return MedianSeconds(enqueue, [&] { Check(stream_->Wait()); }) / calls.size();
   }
 
+  // For one query's ten best, with the host's share of the selection. Ends the process unless the
+  // best is the CPU's. The table repeats its rows, which tie, so that one is among the host's.
+  double SecondsPerSearch(const DeviceTable& table) {
+    const RowLayout& layout = table.host.layout;
+    std::vector<float> query(layout.width);
+    std::ranges::generate(query, [&] { return static_cast<float>(random_() % 1000) - 500; });
+    cuda::Slot slot = Must(cuda::Slot::Create(*device_, 2 << 20, 8 << 20));
+    Matches best(1);
+    const auto list_nothing = [](int64_t, int64_t, RowBatch&) {};
+    const cuda::ScoreJob job = {.task = {layout, query.data(), 1, Metric::kDot, 0, list_nothing},
+                                .run = {table.data.get(), table.rows},
+                                .k = 10,
+                                .matches = best};
+    const auto search = [&] {
+      cuda::ScorePieces pieces({&job, 1});
+      Check(cuda::RunPieces(pieces, slot));
+    };
+    const double seconds = MedianSeconds(search, [] {});
+    const TensorView host = {
+        table.host.data, layout.dtype, {table.host.rows, layout.width}, layout.encoding};
+    const Matches expected =
+        Must(TopK(host, ViewOf(query.data(), {1, layout.width}), Metric::kDot, 1));
+    if (best[0].empty() || best[0][0].label != expected[0][0].label) {
+      Check(absl::DataLossError("the best row differs from the CPU's"));
+    }
+    return seconds;
+  }
+
   // Bytes read and written in a second, by a copy of one half of `table` to a new buffer.
   double CopyRate(const DeviceTable& table) {
     const int64_t bytes = table.rows * table.host.layout.row_bytes() / 2;
@@ -173,15 +212,20 @@ void PrintRates(Bench& bench, int64_t table_bytes) {
   std::ranges::generate(pattern, [random = std::mt19937()]() mutable {
     return random() % 60;  // Finite in every type.
   });
-  fmt::print("| rows | row bytes | pooling, GB/s | copy, GB/s | share | {:.0f}% goal |\n{}\n",
-             100 * kGoal, "|---|---|---|---|---|---|");
-  constexpr std::pair<DataType, int64_t> kCases[] = {{DataType::kFloat32, 64},
-                                                     {DataType::kFloat32, 128},
-                                                     {DataType::kFloat32, 1024},
-                                                     {DataType::kFloat16, 128},
-                                                     {DataType::kBFloat16, 256}};
-  for (const auto& [dtype, width] : kCases) {
-    const RowLayout layout{.dtype = dtype, .width = width};
+  fmt::print("The goal is {:.0f}% of the copy's rate.\n\n{}\n{}\n", 100 * kGoal,
+             "| rows | row bytes | copy, GB/s | pooling, GB/s | Score, GB/s |",
+             "|---|---|---|---|---|");
+  constexpr RowLayout kCases[] = {{DataType::kFloat32, Encoding::kPlain, 50},
+                                  {DataType::kFloat32, Encoding::kPlain, 64},
+                                  {DataType::kFloat32, Encoding::kPlain, 128},
+                                  {DataType::kFloat32, Encoding::kPlain, 1024},
+                                  {DataType::kFloat16, Encoding::kPlain, 100},
+                                  {DataType::kFloat16, Encoding::kPlain, 128},
+                                  {DataType::kBFloat16, Encoding::kPlain, 256},
+                                  {DataType::kFloat32, Encoding::kRowwiseUint8, 128},
+                                  {DataType::kFloat32, Encoding::kRowwiseUint4, 128},
+                                  {DataType::kFloat32, Encoding::kRowwiseUint2, 128}};
+  for (const RowLayout& layout : kCases) {
     const int64_t row_bytes = layout.row_bytes();
     const DeviceTable table = bench.Upload(
         {reinterpret_cast<RowAddress>(pattern.data()), std::ssize(pattern) / row_bytes, layout},
@@ -191,9 +235,15 @@ void PrintRates(Bench& bench, int64_t table_bytes) {
     const StagedCall call = bench.Stage({&feature, 1}, table.rows / 4 / kBagSize + 1);
     const double pooling = call.bytes_moved / bench.SecondsPerCall({&call, 1});
     const double copy = bench.CopyRate(table);
-    fmt::print("| {} | {} | {:.1f} | {:.1f} | {:.0f}% | {} |\n", Name(dtype), row_bytes,
-               pooling / 1e9, copy / 1e9, 100 * pooling / copy,
-               pooling >= kGoal * copy ? "met" : "MISSED");
+    const auto against_copy = [&](double rate) {
+      return fmt::format("{:.1f}, {:.0f}%{}", rate / 1e9, 100 * rate / copy,
+                         rate >= kGoal * copy ? "" : ", MISSED");
+    };
+    fmt::print("| {} | {} | {:.1f} | {} | {} |\n",
+               layout.encoding == Encoding::kPlain ? Name(layout.dtype) : Name(layout.encoding),
+               row_bytes, copy / 1e9, against_copy(pooling),
+               against_copy(table.rows * row_bytes / bench.SecondsPerSearch(table)));
+    std::fflush(stdout);  // In case the step runs out of time.
   }
 }
 
@@ -236,12 +286,16 @@ int main(int argc, char** argv) {
   embag::Bench bench;
   if (words.size() == 1 && words[0] == "card") {
     fmt::print("{}\n", bench.card());
+  } else if (words.size() == 1 && words[0] == "self-test") {
+    const double seconds = bench.SecondsOfSelfTest();
+    fmt::print("Every kernel gave the CPU's answers, in {:.3f} s. The goal is one second{}\n",
+               seconds, seconds < 1 ? "" : ": MISSED");
   } else if (words.size() == 2 && words[0] == "rate") {
     embag::PrintRates(bench, std::stoll(words[1]));
   } else if (words.size() == 4 && words[0] == "workload") {
     embag::TimeWorkload(bench, words[1], std::stoll(words[2]), words[3]);
   } else {
     embag::Check(absl::InvalidArgumentError(
-        "give `card`, `rate TABLE_BYTES` or `workload MODEL BATCH FOLDER`"));
+        "give `card`, `self-test`, `rate TABLE_BYTES` or `workload MODEL BATCH FOLDER`"));
   }
 }

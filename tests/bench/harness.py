@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
-from tests.support.wire import BUILD_DIR
-
 
 @dataclass(frozen=True)
 class Figure:
@@ -49,6 +47,8 @@ def fastest(figures):
 
 def load_kernels(name):
     """Opens the C wrapper that embag_bench_library(name) builds."""
+    from tests.support.wire import BUILD_DIR  # Not at the top: the GPU kit has no `tests`.
+
     return ctypes.CDLL(str(BUILD_DIR / "bench" / f"lib{name}_bench.so"))
 
 

@@ -117,6 +117,16 @@ def test_a_router_takes_no_gpu_no_model_and_none_of_the_servers_settings():
     assert "env" not in shard["containers"][0]
 
 
+def test_servers_with_gpus_roll_without_a_spare_one_unless_there_is_one():
+    def rolling(name, **gpu):
+        manifests = render({"shards": 2, "gpu": gpu, "models": {"paths": ["shop"], "sync": SYNC}})
+        return workloads(manifests)[name]["spec"]["strategy"]["rollingUpdate"]
+
+    assert rolling("shop-shard-1-of-2", enabled=True) == {"maxSurge": 0, "maxUnavailable": 1}
+    assert rolling("shop-shard-1-of-2", enabled=True, spare=True) == {"maxUnavailable": 0}
+    assert rolling("shop-router", enabled=True) == {"maxUnavailable": 0}
+
+
 def admitted(manifests, name):
     """The peers, with their ports, that the policies let into a workload's pods; None is all."""
     template = workloads(manifests)[name]["spec"]["template"]

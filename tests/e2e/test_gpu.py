@@ -7,13 +7,17 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import embag
+from tests.support.models import FAST_POLLS, publish
 from tests.support.server import (
     ON_GPU,
+    PATIENCE_SECONDS,
     SIMULATED_SERVER,
     Server,
     failure_at_start,
     measures_memory,
     refused,
+    wait_for,
     write_model,
 )
 from tests.support.wire import DTYPES, pb
@@ -58,7 +62,7 @@ def gpu(model):
 
 @pytest.fixture(scope="module")
 def mixed(model):
-    with Server(model, SMALL_SLOTS, "--device=auto", "--gpu-memory-limit=43KB", **ON_GPU) as server:
+    with Server(model, SMALL_SLOTS, "--device=auto", "--gpu-memory-limit=83KB", **ON_GPU) as server:
         yield server
 
 
@@ -109,8 +113,8 @@ def test_metrics_say_where_the_bytes_are(mixed):
     [keyed] = [table for table in mixed.models()[0].tables if table.name == "keyed"]
     assert resident("keyed", "cuda:0") == (ROWS + 1) * 24 * 4
     assert resident("keyed", "cuda:0") + resident("keyed", "cpu") == keyed.resident_bytes
-    assert mixed.metric("embag_gpu_memory_used_bytes") == 42496
-    assert mixed.metric("embag_gpu_memory_limit_bytes") == 43000
+    assert mixed.metric("embag_gpu_memory_used_bytes") == 41472
+    assert mixed.metric("embag_gpu_memory_limit_bytes") == 83000
 
 
 @pytest.mark.parametrize("placement", ["gpu", "mixed"])
@@ -183,6 +187,58 @@ def test_calls_that_wait_together_run_as_one_batch(serve, model):
     assert server.metric("embag_gpu_queue_seconds_count") == calls
 
 
+def test_replies_that_outgrow_the_pinned_memory_are_whole_too(cpu, gpu):
+    # It holds 32 KiB: the first of these replies twice, and the second not at all.
+    for count in (150, 400):
+        feature = {"table": "float32", "ids": np.arange(count) % ROWS, "bag_size": 1}
+        lookup = pb.LookupRequest(features=[feature])
+        replies = [gpu.stub.Lookup.future(lookup) for _ in range(8)]
+        assert all(reply.result() == cpu.stub.Lookup(lookup) for reply in replies)
+
+
+@pytest.mark.parametrize(
+    ("flags", "places"),
+    [
+        ([], {"item": "cuda:0", "bias": "cuda:0", "user": "cuda:0"}),
+        (["--gpu-memory-limit=200KB"], {"item": "cuda:0", "bias": "cpu", "user": "cpu"}),
+        (["--gpu-memory-limit=50KB"], {"item": "cpu", "bias": "cuda:0", "user": "cpu"}),
+        (
+            ["--gpu-memory-limit=200KB", "--host-memory-limit=20KB", "--row-cache-limit=4KB"],
+            {"item": "cuda:0", "bias": "disk", "user": "disk"},
+        ),
+    ],
+)
+def test_a_search_has_the_cpus_answers_wherever_its_tables_are(serve, tmp_path, flags, places):
+    rng = np.random.default_rng(6)
+    shapes = {"item": (6000, 4), "bias": (6000,), "user": (2000, 4)}
+    tables = {name: rng.integers(-9, 9, shape).astype(np.float32) for name, shape in shapes.items()}
+    path = write_model(tmp_path / "m.safetensors", tables)
+    ours, theirs = serve(path, SMALL_SLOTS, "--device=auto", *flags, **ON_GPU), serve(path)
+    assert devices(ours) == places
+    request = {"table": "item", "bias_table": "bias", "top_k": 20}
+    request["query"] = [{"table": "user", "ids": range(6), "bag_size": 2}]
+    for more in [{"exclude": {"ids": range(0, 6000, 3)}}, {"candidates": {"ids": range(900)}}]:
+        call = pb.ScoreRequest(**request, **more)
+        assert ours.stub.Score(call) == theirs.stub.Score(call)
+
+
+def test_a_query_too_wide_for_a_slot_is_refused(gpu):
+    with embag.Client(gpu.address) as client, pytest.raises(embag.Error, match="--gpu-slot-bytes"):
+        client.top_k("wide", np.ones(1500), 1)
+
+
+def test_auto_places_each_version_like_the_one_before(serve, tmp_path):
+    tables = {"large": np.ones((300, 24), np.float32), "small": np.ones((100, 24), np.float32)}
+    publish(tmp_path / "m", 1, tables)
+    flags = FAST_POLLS, "--device=auto", "--gpu-memory-limit=60KB"
+    server = serve(tmp_path / "m", *flags, **ON_GPU)
+    for version in (2, 3):
+        assert devices(server) == {"large": "cuda:0", "small": "cpu"}
+        publish(tmp_path / "m", version, tables)
+        wait_for(lambda version=version: [m.version for m in server.models()] == [version])
+    assert devices(server) == {"large": "cuda:0", "small": "cpu"}
+
+
 def test_a_column_major_table_of_several_chunks_arrives_whole(serve, tmp_path):
     table = np.asfortranarray(np.arange(5_000_001, dtype=">i4").reshape(-1, 3))
     np.save(tmp_path / "long.npy", table)
@@ -200,10 +256,10 @@ def test_a_table_on_the_gpu_keeps_no_copy_on_the_host(serve, tmp_path, model_fil
 
 def test_too_little_gpu_memory_gives_the_bytes_needed_and_free(model):
     message = failure_at_start(model, "--gpu-memory-limit=10KB", **ON_GPU)
-    assert "need 64512 bytes of GPU memory, but 10000 are free" in message
+    assert "need 63488 bytes of GPU memory, but 10000 are free" in message
     small_card = {"EMBAG_DEVICE": "cuda", "SIMULATED_GPU_BYTES": str(64 << 10)}
     message = failure_at_start(model, SMALL_SLOTS, env=small_card, binary=SIMULATED_SERVER)
-    assert "need 64512 bytes of GPU memory, but 8192 are free" in message
+    assert "need 63488 bytes of GPU memory, but 8192 are free" in message
 
 
 def test_quantised_rows_too_wide_for_a_slot_stay_on_the_cpu_or_are_refused(serve, tmp_path):
@@ -264,7 +320,29 @@ def test_no_call_gets_a_wrong_answer_while_the_gpu_fails(serve, cpu, model, frag
             assert call.result() == cpu.stub.Lookup(lookup)
 
 
-def test_a_sticky_error_while_loading_is_a_failure_at_start(model_file, fragile):
+def test_a_sticky_error_at_the_start_is_a_failure(model_file, fragile):
     fault, options = fragile
     fault.write_text("failed")
     assert "a set fault" in failure_at_start(model_file, **options)
+
+
+def test_a_gpu_that_hangs_fails_the_call_and_the_server_exits(serve, model_file, fragile):
+    fault, options = fragile
+    server = serve(model_file, "--gpu-timeout-seconds=0.5", **options)
+    server.exit_status = 1
+    fault.write_text("hung")
+    with refused("UNAVAILABLE", "the GPU has failed", "did not finish its work within 0.5 seconds"):
+        server.pool("item", [1, 2], bag_size=2)
+    assert server.process.wait(PATIENCE_SECONDS) == 1
+
+
+def test_a_gpu_that_fails_the_self_test_is_never_used(serve, model_file):
+    wrong = {
+        "binary": SIMULATED_SERVER,
+        "env": {"SIMULATED_GPU_WRONG_KERNEL": "ShiftedColumnsILi4"},
+    }
+    reason = "failed its self-test: Lookup on rowwise_uint4 rows of width 96 differs from the CPU's"
+    assert reason in failure_at_start(model_file, "--device=cuda", **wrong)
+    server = serve(model_file, "--device=auto", **wrong)
+    assert f"using no GPU: the GPU {reason}" in server.log
+    assert devices(server) == {"item": "cpu"}

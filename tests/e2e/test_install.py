@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.support.server import SANITIZED
+from tests.support.server import SANITIZED, needs_cuda
 from tests.support.wire import BUILD_DIR, ROOT
 
 pytestmark = pytest.mark.skipif(SANITIZED, reason="the examples are built without sanitizers")
@@ -50,10 +50,7 @@ def test_the_client_calls_the_installed_server(build_example, prefix, serve, mod
     assert run(build_example("client"), server.address, "item").split() == ["2", "3", "6", "7"]
 
 
-@pytest.mark.skipif(
-    "EMBAG_CUDA:BOOL=ON" not in (BUILD_DIR / "CMakeCache.txt").read_text(),
-    reason="built without the CUDA Toolkit",
-)
+@needs_cuda
 def test_a_callers_own_device_functors_build_and_say_when_there_is_no_gpu(build_example):
     example = build_example("cuda")
     result = subprocess.run(example, env={"CUDA_VISIBLE_DEVICES": ""}, capture_output=True)

@@ -55,25 +55,29 @@ IDS = {"dense": np.arange(ROWS), "keyed": KEYS}
 ONES = np.ones(4)
 
 
-@contextlib.contextmanager
-def serving(shards, path, *flags):
-    if shards == 0:
-        with Server(*flags, path) as server:
-            yield server
-    else:
-        with Cluster() as cluster:
-            yield cluster.start(*[path] * shards, flags=flags).router
-
-
 @pytest.fixture(scope="module", params=[0, 3], ids=["server", "router"])
 def shards(request):
     return request.param
 
 
+@pytest.fixture(scope="module", params=[{}, ON_GPU], ids=["cpu", "gpu"])
+def serving(request, shards):
+    @contextlib.contextmanager
+    def start(path, *flags):
+        if shards == 0:
+            with Server(*flags, path, **request.param) as server:
+                yield server
+        else:
+            with Cluster() as cluster:
+                yield cluster.start(*[path] * shards, flags=flags, **request.param).router
+
+    return start
+
+
 @pytest.fixture(scope="module")
-def server(shards, tmp_path_factory):
+def server(serving, tmp_path_factory):
     path = write_model(tmp_path_factory.mktemp("score") / "m.safetensors", TABLES, METADATA)
-    with serving(shards, path) as server:
+    with serving(path) as server:
         yield server
 
 
@@ -279,10 +283,10 @@ def test_scores_and_missing_candidates_are_counted(server, client):
     assert server.metric("embag_requests_total", method="Score", code="OK") >= 2
 
 
-def test_the_limits_count_one_pass_and_the_results_that_there_can_be(shards, tmp_path):
+def test_the_limits_count_one_pass_and_the_results_that_there_can_be(serving, tmp_path):
     path = write_model(tmp_path / "m.safetensors", {"small": WHOLE, "large": REAL})
     flags = f"--max-read-bytes={WHOLE.nbytes}", "--max-reply-bytes=4000"
-    with serving(shards, path, *flags) as server, embag.Client(server.address) as client:
+    with serving(path, *flags) as server, embag.Client(server.address) as client:
         assert len(client.top_k("small", np.ones((50, 4)), 2).ids) == 50
         assert len(client.top_k("small", ONES, 10**9).ids[0]) == ROWS - 1
         with pytest.raises(embag.ResourceExhaustedError, match=r"top_k is 200: .*-reply-bytes"):
@@ -291,11 +295,11 @@ def test_the_limits_count_one_pass_and_the_results_that_there_can_be(shards, tmp
             client.top_k("large", REAL[0], 1)
 
 
-def test_deltas_and_erasures_show_in_a_search(shards, tmp_path):
+def test_deltas_and_erasures_show_in_a_search(serving, tmp_path):
     rows = np.arange(6, dtype=np.float32)[:, None]
     tables = {"dense": rows, "keyed": rows, "keyed.keys": np.arange(10, 16)}
     version = publish(tmp_path / "m", 1, tables)
-    with serving(shards, tmp_path / "m", FAST_POLLS) as server:
+    with serving(tmp_path / "m", FAST_POLLS) as server:
         client = embag.Client(server.address, version=1)
         changes = {"dense": rows[:1] + 9, "dense.keys": [1], "dense.erase": [5]}
         changes |= {"keyed": rows[:2] + 8, "keyed.keys": [10, 77], "keyed.erase": [15]}
@@ -324,18 +328,12 @@ def test_a_scan_stops_at_its_deadline_and_holds_only_its_best(serve_tables):
         assert server.peak_resident_bytes() - before < 32 << 20 or SANITIZED
 
 
-def test_a_table_on_a_gpu_is_refused(serve, model_file):
-    request = pb.ScoreRequest(table="item", query=[BAG | {"table": "item"}], top_k=1)
-    with refused("UNIMPLEMENTED", '"item": it is on cuda:0', "--device=cpu"):
-        serve(model_file, **ON_GPU).stub.Score(request)
-
-
-def test_a_hashed_padding_id_hides_only_a_row_of_its_own(shards, tmp_path):
+def test_a_hashed_padding_id_hides_only_a_row_of_its_own(serving, tmp_path):
     rows = -np.arange(10, dtype=np.float32)[:, None]
     settings = {"hashed.padding_id": "1", "masked.padding_id": "1", "masked.hash_mask": "1"}
     settings |= {f"{name}.id_mapping": "farmhash" for name in ("hashed", "masked")}
     path = write_model(tmp_path / "m.safetensors", {"hashed": rows, "masked": rows}, settings)
-    with serving(shards, path) as server, embag.Client(server.address) as client:
+    with serving(path) as server, embag.Client(server.address) as client:
         assert client.top_k("hashed", np.ones(1), 2).ids[0].tolist() == [0, 1]
         assert client.top_k("masked", np.ones(1), 2).ids[0].tolist() == [1, 2]
         with pytest.raises(embag.InvalidArgumentError, match="both as ids, or both as text"):

@@ -46,6 +46,8 @@ ON_GPU = {
 }
 
 needs_memory = pytest.mark.skipif(ALL_ON_DISK, reason="it is about tables in memory")
+HAS_CUDA = "EMBAG_CUDA:BOOL=ON" in (BUILD_DIR / "CMakeCache.txt").read_text()
+needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="built without the CUDA Toolkit")
 needs_shared = pytest.mark.skipif(not SHARED_DIR.exists(), reason="../shared is absent")
 # Sanitizers hold freed memory back and add their own.
 SANITIZED = "EMBAG_SANITIZE:BOOL=ON" in (BUILD_DIR / "CMakeCache.txt").read_text()
@@ -76,8 +78,14 @@ def refused(code, *phrases):
         assert phrase in caught.value.details()
 
 
+def _skip_unless_built(binary):
+    if binary == SIMULATED_SERVER and not HAS_CUDA:
+        pytest.skip("the simulated GPU needs the CUDA Toolkit")
+
+
 def failure_at_start(*arguments, env=None, binary=SERVER):
     """Returns the one line with which the server refuses to start."""
+    _skip_unless_built(binary)
     result = subprocess.run(
         [binary, *arguments],
         env=os.environ | DEFAULTS | (env or {}),
@@ -94,6 +102,7 @@ class Server:
     """A context manager. Leaving it checks that SIGTERM ends the server with `exit_status`."""
 
     def __init__(self, *arguments, env=None, wait=True, binary=SERVER):
+        _skip_unless_built(binary)
         self._log = tempfile.NamedTemporaryFile()  # noqa: SIM115 - closed by __exit__
         self.process = subprocess.Popen(
             [binary, *arguments],

@@ -69,7 +69,8 @@ absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
     EMBAG_RETURN_IF_ERROR(TakeShare(options.shard.value_or(Shard{}), options.stop, plan));
   }
 
-  const absl::StatusOr<std::vector<TableStorage>> storage = AllocateStorage(plans, options);
+  const absl::StatusOr<std::vector<TableStorage>> storage =
+      AllocateStorage(plans, source.name, options);
   if (!storage.ok()) return Annotate(where, storage.status());
 
   int64_t all_bytes = 0;

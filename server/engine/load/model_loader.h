@@ -49,6 +49,8 @@ struct LoadOptions {
   const ModelSchema* predecessor = nullptr;
   // If set, tables go there as its policy says. It must outlive the model.
   Gpu* gpu = nullptr;
+  // Of this model, at the height of a swap. The GPU keeps room for that many.
+  int versions_at_once = 1;
   // If set, tables stay in their files as its options say. It must outlive the model.
   Disk* disk = nullptr;
   bool has_versions = false;  // Then memory is left for the next one.

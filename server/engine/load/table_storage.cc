@@ -18,6 +18,11 @@ namespace {
 
 std::string NameOf(const TablePlan& plan) { return "table " + Quote(plan.values.stored->name); }
 
+// On a GPU it follows the values, aligned for any type.
+int64_t DefaultRowOffset(const TablePlan& plan) {
+  return SaturatingAdd(ValueBytes(plan), sizeof(double) - 1) / sizeof(double) * sizeof(double);
+}
+
 // INT64_MAX, which never fits, for a table that a lookup could not be run on there.
 absl::StatusOr<int64_t> BytesOnGpu(const TablePlan& plan, Gpu& gpu) {
   if (plan.tensor.shape.size() == 2 && !gpu.pipeline().CanPool(AsTable(plan.tensor)->layout)) {
@@ -26,25 +31,27 @@ absl::StatusOr<int64_t> BytesOnGpu(const TablePlan& plan, Gpu& gpu) {
         absl::StrCat(NameOf(plan), " has quantised rows of ", plan.tensor.shape[1],
                      " columns, too wide for --gpu-slot-bytes; raise that, or use --device=auto"));
   }
-  return SaturatingAdd(GpuMemory::Footprint(ValueBytes(plan)),
-                       plan.default_row ? GpuMemory::Footprint(DefaultRowBytes(plan)) : 0);
+  return SaturatingAdd(DefaultRowOffset(plan), DefaultRowBytes(plan));
 }
 
-absl::StatusOr<std::vector<Placement>> Place(std::span<const TablePlan> plans, Gpu* gpu) {
-  if (gpu == nullptr) return std::vector(plans.size(), Placement::kCpu);
+// Fills in the storage of those tables that the GPU takes.
+absl::Status AllocateOnGpu(std::span<const TablePlan> plans, const std::string& model,
+                           const LoadOptions& options, std::span<TableStorage> storage) {
+  Gpu& gpu = *options.gpu;
   std::vector<int64_t> bytes;
   for (const TablePlan& plan : plans) {
-    EMBAG_ASSIGN_OR_RETURN(bytes.emplace_back(), BytesOnGpu(plan, *gpu));
+    EMBAG_ASSIGN_OR_RETURN(bytes.emplace_back(), BytesOnGpu(plan, gpu));
   }
-  EMBAG_ASSIGN_OR_RETURN(const int64_t free_bytes, gpu->memory().FreeBytes());
-  return PlaceTables(bytes, free_bytes, gpu->placement());
-}
-
-absl::Status AllocateOnGpu(const TablePlan& plan, Gpu& gpu, TableStorage& storage) {
-  storage.gpu = &gpu;
-  EMBAG_ASSIGN_OR_RETURN(storage.values, gpu.memory().Allocate(ValueBytes(plan)));
-  if (plan.default_row) {
-    EMBAG_ASSIGN_OR_RETURN(storage.default_row, gpu.memory().Allocate(DefaultRowBytes(plan)));
+  EMBAG_ASSIGN_OR_RETURN(
+      const std::vector<TableMemory> blocks,
+      gpu.memory().AllocateTables({model, bytes, gpu.placement(), options.versions_at_once}));
+  for (size_t i = 0; i < plans.size(); ++i) {
+    if (blocks[i] == nullptr) continue;
+    storage[i].gpu = &gpu;
+    storage[i].values = blocks[i];
+    if (!plans[i].default_row) continue;
+    storage[i].default_row = {
+        blocks[i], static_cast<std::byte*>(blocks[i].get()) + DefaultRowOffset(plans[i])};
   }
   return absl::OkStatus();
 }
@@ -64,11 +71,11 @@ int64_t KeyIndexBytes(const TablePlan& plan) {
 }
 
 absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TablePlan> plans,
+                                                          const std::string& model,
                                                           const LoadOptions& options) {
-  Gpu* const gpu = options.gpu;
   Disk* const disk = options.disk;
-  EMBAG_ASSIGN_OR_RETURN(const std::vector<Placement> places, Place(plans, gpu));
   std::vector<TableStorage> storage(plans.size());
+  if (options.gpu != nullptr) EMBAG_RETURN_IF_ERROR(AllocateOnGpu(plans, model, options, storage));
   std::vector<int64_t> host_sizes;
   std::vector<TableMemory*> host_owners;
   const auto on_host = [&](TableMemory& owner, int64_t bytes) {
@@ -77,7 +84,7 @@ absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TableP
   };
   std::vector<const TablePlan*> off_gpu;
   for (size_t i = 0; i < plans.size(); ++i) {
-    if (places[i] == Placement::kCpu) {
+    if (storage[i].gpu == nullptr) {
       off_gpu.push_back(&plans[i]);
       on_host(storage[i].default_row, DefaultRowBytes(plans[i]));
     }
@@ -106,11 +113,6 @@ absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TableP
   HostMemory& memory = disk == nullptr ? HostMemory::Unlimited() : disk->memory;
   EMBAG_ASSIGN_OR_RETURN(const std::vector<TableMemory> blocks, memory.Allocate(host_sizes));
   for (size_t i = 0; i < blocks.size(); ++i) *host_owners[i] = blocks[i];
-
-  for (size_t i = 0; i < plans.size(); ++i) {
-    if (places[i] == Placement::kCpu) continue;
-    EMBAG_RETURN_IF_ERROR(Annotate(NameOf(plans[i]), AllocateOnGpu(plans[i], *gpu, storage[i])));
-  }
   return storage;
 }
 

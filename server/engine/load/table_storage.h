@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -29,8 +30,9 @@ int64_t DefaultRowBytes(const TablePlan& plan);
 int64_t KeyIndexBytes(const TablePlan& plan);
 
 // Places each table on the GPU, in memory or on disk, in that order of choice. RESOURCE_EXHAUSTED,
-// before anything is allocated, if the GPU or the host lacks room for its share.
+// before anything is read, if the GPU or the host lacks room for its share.
 absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TablePlan> plans,
+                                                          const std::string& model,
                                                           const LoadOptions& options);
 
 }  // namespace embag

@@ -43,7 +43,10 @@ class LookupRun final : public CallRun {
   }
 
   absl::Status Compute(const CallContext& context) override {
-    EMBAG_RETURN_IF_ERROR(context.responder.Allocate(plan_.outputs));
+    const auto take = [&](int64_t bytes) {
+      return device_ != nullptr ? device_->TakeOutputMemory(bytes) : nullptr;
+    };
+    EMBAG_RETURN_IF_ERROR(context.responder.AllocateIn(take, plan_.outputs));
     EMBAG_RETURN_IF_ERROR(
         PoolIntoOutputs(call_, plan_, tasks_, [&] { return PoolOnStores(context); }));
     if (context.is_for_router) return absl::OkStatus();

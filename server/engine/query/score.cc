@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <limits>
+#include <mutex>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -39,6 +42,41 @@ std::vector<RowAddress> FindWholeRows(const Table& table, std::vector<int64_t> n
   return rows;
 }
 
+// Of work that threads share.
+class FirstFailure {
+ public:
+  void Update(const absl::Status& status) {
+    if (status.ok()) return;
+    const std::lock_guard lock(mutex_);
+    status_.Update(status);
+  }
+
+  // Once all of them have finished.
+  const absl::Status& status() const { return status_; }
+
+ private:
+  std::mutex mutex_;  // Guards `status_`.
+  absl::Status status_;
+};
+
+// The rows of a table that a device can scan where they lie, with their biases, if it can. That
+// takes a dense table, and float32 biases in the same order on the same device.
+std::optional<cuda::RowRun> RunOf(const Table& table, const Table* bias) {
+  if (table.store->on_host() || table.schema->keyed) return std::nullopt;
+  const Shard shard = table.schema->shard;
+  cuda::RowRun run{static_cast<RowAddress>(table.store->tensor().data), table.rows, shard.index,
+                   shard.count};
+  if (bias == nullptr) return run;
+  const TensorView& biases = bias->store->tensor();
+  if (bias->store->on_host() || !NameRowsAlike(*table.schema, *bias->schema) ||
+      bias->rows < table.rows || bias->schema->shard.count != shard.count ||
+      biases.dtype != DataType::kFloat32 || biases.encoding != Encoding::kPlain) {
+    return std::nullopt;
+  }
+  run.biases = static_cast<const float*>(biases.data);
+  return run;
+}
+
 // A bias table's values. One that it lacks is 0.
 class Biases {
  public:
@@ -50,6 +88,10 @@ class Biases {
 
   std::vector<float> Read(std::span<RowAddress> rows) {
     std::vector<float> biases(rows.size());
+    if (!table_.store->on_host()) {
+      failure_.Update(ReadFromDevice(rows, biases));
+      return biases;
+    }
     const size_t step = stream_ ? stream_->window_rows() : rows.size();
     for (size_t first = 0; first < rows.size(); first += step) {
       const std::span some = rows.subspan(first, std::min(step, rows.size() - first));
@@ -63,10 +105,23 @@ class Biases {
     return biases;
   }
 
-  absl::Status status() const { return stream_ ? stream_->status() : absl::OkStatus(); }
+  absl::Status status() const { return stream_ ? stream_->status() : failure_.status(); }
 
  private:
+  absl::Status ReadFromDevice(std::span<RowAddress> rows, std::span<float> biases) const {
+    std::ranges::replace(rows, &kNoRow, nullptr);
+    std::vector<int64_t> offsets(rows.size() + 1);
+    std::iota(offsets.begin(), offsets.end(), 0);
+    const PoolTask task{
+        .layout = table_.schema->layout,
+        .bags = {rows, offsets},
+        .pooling = Pooling::kNone,
+        .out = {std::as_writable_bytes(biases).data(), DataType::kFloat32, sizeof(float)}};
+    return table_.store->Pool({&task, 1}, {}, {});
+  }
+
   const Table& table_;
+  FirstFailure failure_;
   std::optional<RowStream> stream_;
 };
 
@@ -101,9 +156,7 @@ class ScoreRun final : public CallRun {
     EMBAG_ASSIGN_OR_RETURN(plan_, PlanScore(call_, model_, *schema, table_->rows, context.limits));
     if (plan_.bias != nullptr) bias_ = &snapshot_.table(*plan_.bias);
     for (const Table* read : {table_, bias_}) {
-      if (read == nullptr) continue;
-      EMBAG_RETURN_IF_ERROR(CheckCanScore(*read->schema, read->store->device()));
-      if (!call_.candidates) context.fetch.AddScan(*read->store);
+      if (read != nullptr && !call_.candidates) context.fetch.AddScan(*read->store);
     }
     const int64_t scan_bytes = call_.candidates ? 0 : TableScan::ScratchBytes(*table_);
     EMBAG_RETURN_IF_ERROR(
@@ -165,12 +218,8 @@ class ScoreRun final : public CallRun {
     const Context one_thread{.is_abandoned = context.kernels.is_abandoned};
     const Source source = stream ? Source{stream->context(), &*stream}
                                  : Source{streams(bias_) ? one_thread : context.kernels};
-    if (call_.candidates) {
-      if (biases) biases_ = biases->Read(bias_rows_);
-      ScoreCandidates(source);
-    } else {
-      SearchTable(source, biases);
-    }
+    if (call_.candidates && biases) biases_ = biases->Read(bias_rows_);
+    EMBAG_RETURN_IF_ERROR(call_.candidates ? ScoreCandidates(source) : SearchTable(source, biases));
     if (biases) EMBAG_RETURN_IF_ERROR(biases->status());
     return stream ? stream->status() : absl::OkStatus();
   }
@@ -186,22 +235,38 @@ class ScoreRun final : public CallRun {
             excluded_.data() + plan_.exclude.end(query)};
   }
 
-  // Has `run` do the task of scoring the rows that `list` gives.
-  void RunTask(int64_t first_query, int64_t queries, int64_t places, decltype(ScoreTask::list) list,
-               const Source& source, absl::FunctionRef<void(const ScoreTask&)> run) const {
-    const auto list_and_fetch = [&](int64_t begin, int64_t end, RowBatch& batch) {
-      list(begin, end, batch);
-      if (source.stream != nullptr) source.stream->Fetch(batch.rows);
-    };
-    run({plan_.table->layout, queries_.data() + first_query * plan_.width(), queries, call_.metric,
-         places, list_and_fetch, table_->store->default_row(),
-         source.stream != nullptr ? source.stream->window_rows() : INT64_MAX});
+  // `list` must fetch its rows from the source's stream, if there is one.
+  ScoreTask TaskFor(int64_t first_query, int64_t queries, int64_t places,
+                    decltype(ScoreTask::list) list, const Source& source) const {
+    return {plan_.table->layout,
+            queries_.data() + first_query * plan_.width(),
+            queries,
+            call_.metric,
+            places,
+            list,
+            table_->store->default_row(),
+            source.stream != nullptr ? source.stream->window_rows() : INT64_MAX};
   }
 
-  void SearchTable(const Source& source, std::optional<Biases>& biases) {
+  absl::Status SearchTable(const Source& source, std::optional<Biases>& biases) {
     const TableScan scan(*table_);
+    // With a run, only the rows that an overlay has changed are listed.
+    std::optional<cuda::RowRun> run = RunOf(*table_, bias_);
+    std::vector<int64_t> changed;
+    if (run) {
+      const TableScan bias_scan(bias_ != nullptr ? *bias_ : *table_);
+      std::ranges::set_union(scan.changed(), bias_scan.changed(), std::back_inserter(changed));
+      changed.erase(std::ranges::lower_bound(changed, run->rows), changed.end());
+      run->skipped = changed;
+    }
     const auto list = [&](int64_t begin, int64_t end, RowBatch& batch) {
-      scan.List(begin, end, batch.labels, batch.rows);
+      if (run) {
+        for (int64_t i = begin; i < end; ++i) batch.labels.push_back(run->LabelOf(changed[i]));
+        batch.rows = FindWholeRows(*table_, batch.labels);
+      } else {
+        scan.List(begin, end, batch.labels, batch.rows);
+      }
+      if (source.stream != nullptr) source.stream->Fetch(batch.rows);
       if (!biases) return;
       const bool are_rows = plan_.table->settings.id_mapping.has_value();
       std::vector<RowAddress> rows =
@@ -212,9 +277,14 @@ class ScoreRun final : public CallRun {
     const auto is_excluded = [&](int64_t query, int64_t id) {
       return id == padding_row || std::ranges::binary_search(ExcludedFor(query), id);
     };
-    RunTask(0, plan_.queries, scan.places(), list, source, [&](const ScoreTask& task) {
-      matches_ = TopK(task, call_.top_k, is_excluded, source.kernels);
-    });
+    matches_.resize(plan_.queries);
+    const int64_t places = run ? std::ssize(changed) : scan.places();
+    const cuda::ScoreJob job{.task = TaskFor(0, plan_.queries, places, list, source),
+                             .run = run.value_or(cuda::RowRun()),
+                             .k = call_.top_k,
+                             .is_excluded = is_excluded,
+                             .matches = matches_};
+    return table_->store->Score({&job, 1}, source.kernels);
   }
 
   // Leaves &kNoRow for a candidate that is left out, and null where the default row stands in.
@@ -246,46 +316,68 @@ class ScoreRun final : public CallRun {
     return absl::OkStatus();
   }
 
-  void ScoreCandidates(const Source& source) {
+  absl::Status ScoreCandidates(const Source& source) {
     if (call_.top_k == 0) {
       result_.scores.assign(plan_.most_results, -std::numeric_limits<float>::infinity());
       for (int64_t q = 0; q < plan_.queries; ++q) result_.lengths.push_back(plan_.RowsFor(q));
     } else {
       matches_.resize(plan_.queries);
     }
-    if (plan_.candidates.is_shared()) return ScoreQueries(0, plan_.queries, source);
+    if (plan_.candidates.is_shared()) return ScoreLists(0, 1, plan_.queries, source);
     constexpr int64_t kBytesOfSetUp = 16 << 10;  // Reading these takes as long as starting a query.
     const int64_t bytes =
         std::ssize(rows_) * plan_.table->layout.row_bytes() + plan_.queries * kBytesOfSetUp;
+    FirstFailure failure;
     ForEachRange(source.kernels, plan_.queries, bytes, [&](int64_t begin, int64_t end) {
-      for (int64_t q = begin; q < end; ++q) ScoreQueries(q, 1, source);
+      constexpr int64_t kListsAtOnce = 256;  // They share a trip to a GPU.
+      for (int64_t q = begin; q < end; q += kListsAtOnce) {
+        failure.Update(ScoreLists(q, std::min(kListsAtOnce, end - q), 1, source));
+      }
     });
+    return failure.status();
   }
 
-  // These queries have the same candidates, whose labels are their positions in that list.
-  void ScoreQueries(int64_t first_query, int64_t queries, const Source& source) {
-    const int64_t first = plan_.candidates.begin(first_query);
-    const auto list = [&](int64_t begin, int64_t end, RowBatch& batch) {
-      batch.may_have_default_rows = missing_ != 0 && plan_.on_missing == OnMissing::kDefaultRow;
-      batch.labels.reserve(end - begin);
-      for (int64_t i = first + begin; i < first + end; ++i) {
-        if (rows_[i] == &kNoRow) continue;
-        batch.rows.push_back(rows_[i]);
-        batch.labels.push_back(i - first);
-        if (bias_ != nullptr) batch.biases.push_back(biases_[i]);
+  // Scores `lists` lists of candidates, each against its own `queries` queries. A candidate's label
+  // is its position in its list.
+  absl::Status ScoreLists(int64_t first_query, int64_t lists, int64_t queries,
+                          const Source& source) {
+    const auto lister_for = [&](int64_t query) {
+      return [&, first = plan_.candidates.begin(query)](int64_t begin, int64_t end,
+                                                        RowBatch& batch) {
+        batch.may_have_default_rows = missing_ != 0 && plan_.on_missing == OnMissing::kDefaultRow;
+        batch.labels.reserve(end - begin);
+        for (int64_t i = first + begin; i < first + end; ++i) {
+          if (rows_[i] == &kNoRow) continue;
+          batch.rows.push_back(rows_[i]);
+          batch.labels.push_back(i - first);
+          if (bias_ != nullptr) batch.biases.push_back(biases_[i]);
+        }
+        if (source.stream != nullptr) source.stream->Fetch(batch.rows);
+      };
+    };
+    const auto excluder_for = [&](int64_t query) {
+      return [this, query, first = plan_.candidates.begin(query)](int64_t nth, int64_t position) {
+        return std::ranges::binary_search(ExcludedFor(query + nth), ids_[first + position]);
+      };
+    };
+    std::vector<std::pair<decltype(lister_for(0)), decltype(excluder_for(0))>> functions;
+    std::vector<cuda::ScoreJob> jobs;
+    functions.reserve(lists);  // The jobs refer to them.
+    jobs.reserve(lists);
+    for (int64_t q = first_query; q < first_query + lists; ++q) {
+      const auto& [list, is_excluded] = functions.emplace_back(lister_for(q), excluder_for(q));
+      cuda::ScoreJob job{.task = TaskFor(q, queries, plan_.RowsFor(q), list, source),
+                         .k = call_.top_k};
+      if (call_.top_k == 0) {
+        job.out = result_.scores.data() + plan_.candidates.begin(q);
+        job.stride = job.task.places;
+      } else {
+        job.is_excluded.emplace(is_excluded);
+        job.matches = std::span(matches_).subspan(q, queries);
       }
-    };
-    const auto is_excluded = [&](int64_t query, int64_t position) {
-      return std::ranges::binary_search(ExcludedFor(first_query + query), ids_[first + position]);
-    };
-    RunTask(first_query, queries, plan_.RowsFor(first_query), list, source,
-            [&](const ScoreTask& task) {
-              if (call_.top_k == 0) {
-                return Score(task, result_.scores.data() + first, task.places, source.kernels);
-              }
-              std::ranges::move(TopK(task, call_.top_k, is_excluded, source.kernels),
-                                matches_.begin() + first_query);
-            });
+      jobs.push_back(job);
+    }
+    return table_->store->Score(jobs, source.kernels);
   }
 
   absl::Status AddResults(int64_t query, const std::vector<Match>& matches,

@@ -184,7 +184,8 @@ class GatherRun final : public TableRun<Call> {
   }
 
   absl::Status Run(const CallContext& context) override {
-    EMBAG_RETURN_IF_ERROR(context.responder.Allocate({&plan_.output, 1}));
+    const auto take = [&](int64_t bytes) { return table_.store->TakeOutputMemory(bytes); };
+    EMBAG_RETURN_IF_ERROR(context.responder.AllocateIn(take, {&plan_.output, 1}));
     const DiskStore* const store = table_.store->on_disk();
     if (store != nullptr && PicksRows(call_, table_)) {
       return store->GatherRows(rows_, call_.indices, depth_, plan_.output, context.kernels);

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "embag/kernels/cuda/gather_pieces.h"
 #include "embag/kernels/cuda/row_reduce_pieces.h"
 #include "embag/kernels/status_macros.h"
@@ -78,6 +79,18 @@ class GpuStore final : public RowStore {
       traffic.download_bytes += *ByteCount(out.dtype, out.shape);
     }
     return gpu_.pipeline().Run(pieces, traffic, context);
+  }
+
+  absl::Status Score(std::span<const cuda::ScoreJob> jobs, const Context& context) const override {
+    const RowLayout layout = AsTable(tensor())->layout;
+    if (gpu_.pipeline().CanScore(layout)) return gpu_.pipeline().Score(jobs, context);
+    return absl::FailedPreconditionError(
+        absl::StrCat("a query of ", layout.width,
+                     " columns is too wide for --gpu-slot-bytes; raise that, or use --device=cpu"));
+  }
+
+  std::shared_ptr<void> TakeOutputMemory(int64_t bytes) const override {
+    return gpu_.pipeline().TakeOutputMemory(bytes);
   }
 
  private:

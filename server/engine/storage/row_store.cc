@@ -76,4 +76,15 @@ int64_t RowStore::TakeRow() {
   return row;
 }
 
+absl::Status RowStore::Score(std::span<const cuda::ScoreJob> jobs, const Context& context) const {
+  for (const cuda::ScoreJob& job : jobs) {
+    if (job.k == 0) {
+      embag::Score(job.task, job.out, job.stride, context);
+    } else {
+      std::ranges::move(TopK(job.task, job.k, job.is_excluded, context), job.matches.begin());
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace embag

@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "embag/kernels/context.h"
+#include "embag/kernels/cuda/score_job.h"
 #include "embag/kernels/pool.h"
 #include "embag/kernels/row_reduce.h"
 #include "server/engine/storage/host_memory.h"
@@ -102,6 +103,11 @@ class RowStore {
   virtual absl::Status Reduce(std::optional<std::span<const RowAddress>> rows, int64_t axis,
                               std::span<const ReduceOutput> outputs,
                               const Context& context) const = 0;
+  // Only a store that is not on the host takes a job with a run.
+  virtual absl::Status Score(std::span<const cuda::ScoreJob> jobs, const Context& context) const;
+
+  // Host memory that Pool and the gathers fill more cheaply than other memory, or null.
+  virtual std::shared_ptr<void> TakeOutputMemory(int64_t /*bytes*/) const { return nullptr; }
 
  protected:
   struct Traits {

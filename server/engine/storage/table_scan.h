@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "server/engine/storage/table.h"
@@ -21,6 +22,8 @@ class TableScan {
   static int64_t ScratchBytes(const Table& table);
 
   int64_t places() const;
+  // The ids that the overlay names, in rising order.
+  std::span<const int64_t> changed() const { return changed_; }
 
   // Fills the two empty lists with the rows in these places. An id is a key, or the number of a row
   // in the whole table, also on a shard.
@@ -35,7 +38,7 @@ class TableScan {
                 std::vector<RowAddress>& rows) const;
 
   const Table& table_;
-  std::vector<int64_t> changed_;  // The ids that the overlay names, in rising order.
+  std::vector<int64_t> changed_;
   const int64_t capacity_;
   // The keys of some consecutive rows, which one pass over the index has found.
   mutable int64_t first_row_ = 0;

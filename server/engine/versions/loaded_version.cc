@@ -138,6 +138,7 @@ absl::Status LoadedVersion::LoadFiles(const LoadRequest& request) {
   if (struct stat folder{}; stat(source_.path.c_str(), &folder) == 0) inode_ = folder.st_ino;
   LoadOptions load = options_.load;
   load.predecessor = request.predecessor;
+  load.versions_at_once = request.versions_at_once;
   load.threads = request.threads;
   load.has_versions = request.has_versions;
   absl::Status holes;  // They do no harm if the contents are those that serve already.

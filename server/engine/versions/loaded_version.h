@@ -28,6 +28,7 @@ class LoadedVersion {
  public:
   struct LoadRequest {
     const Model* predecessor = nullptr;  // As in LoadOptions.
+    int versions_at_once = 1;            // Likewise.
     // Is given the model as its files have it. A failure ends the load.
     std::function<absl::Status(const Model&)> check;
     std::function<bool(uint64_t)> may_have_been;  // As in StateFolder::CheckNumber.

@@ -424,6 +424,7 @@ absl::Status ModelKeeper::Load(uint64_t number, Folder& folder, bool is_accepted
   const bool may_lack_tables = options_.allow_missing_tables || has_accepted_file;
   LoadedVersion::LoadRequest request{
       .predecessor = replaced == nullptr || may_lack_tables ? nullptr : replaced->model().get(),
+      .versions_at_once = (list_.is_numbered() ? options_.keep_versions : 1) + 1,
       .check =
           [&](const Model& model) {
             if (is_accepted) return absl::OkStatus();

@@ -114,6 +114,10 @@ class ServedCall final : Responder, Runnable {
     return reply_.Allocate(outputs);
   }
 
+  absl::Status AllocateIn(TakeMemory take, std::span<MutableTensorView> outputs) override {
+    return reply_.Allocate(outputs, take);
+  }
+
   void ReleaseRequest() override { memory_.Release(); }
 
   void Resume(std::function<void()> work) override {

@@ -1,6 +1,7 @@
 #include "server/rpc/services/tensor_reply.h"
 
 #include <cstdlib>
+#include <memory>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -77,17 +78,22 @@ class TensorFrame {
 
 }  // namespace
 
-absl::Status TensorReply::Allocate(std::span<MutableTensorView> tensors) {
+absl::Status TensorReply::Allocate(std::span<MutableTensorView> tensors,
+                                   OutputAllocator::TakeMemory take) {
   if (tensors.empty()) return absl::OkStatus();
   size_t size = 0;
   absl::InlinedVector<TensorFrame, 32> frames;
   for (const MutableTensorView& tensor : tensors) size += frames.emplace_back(tensor, size).size();
   EMBAG_RETURN_IF_ERROR(memory_.Grow(size));
-  auto* buffer = static_cast<uint8_t*>(std::malloc(size));
+  using Owner = std::shared_ptr<void>;
+  Owner taken = take(static_cast<int64_t>(size));
+  auto* buffer = static_cast<uint8_t*>(taken != nullptr ? taken.get() : std::malloc(size));
   if (buffer == nullptr) {
     return absl::UnavailableError(absl::StrCat("no memory for a reply of ", size, " bytes"));
   }
-  tensors_ = grpc::Slice(buffer, size, std::free);
+  const auto give_back = [](void* owner) { delete static_cast<Owner*>(owner); };
+  tensors_ = taken != nullptr ? grpc::Slice(buffer, size, give_back, new Owner(taken))
+                              : grpc::Slice(buffer, size, std::free);
   for (size_t i = 0; i < tensors.size(); ++i) {
     tensors[i].data = frames[i].WriteHeader(buffer);
     buffer += frames[i].size();

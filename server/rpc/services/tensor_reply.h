@@ -6,6 +6,7 @@
 #include "embag/kernels/views.h"
 #include "grpcpp/support/byte_buffer.h"
 #include "grpcpp/support/slice.h"
+#include "server/engine/query/plan/calls.h"
 #include "server/rpc/admission/byte_budget.h"
 
 namespace embag {
@@ -17,8 +18,10 @@ class TensorReply {
   explicit TensorReply(Reservation& memory) : memory_(memory) {}
 
   // Writes all of each Tensor but its data, and points the view at the room left for that.
-  // UNAVAILABLE if the budget of `memory` has no room.
-  absl::Status Allocate(std::span<MutableTensorView> tensors);
+  // UNAVAILABLE if the budget of `memory` has no room. If `take` gives memory, that is sent.
+  absl::Status Allocate(
+      std::span<MutableTensorView> tensors,
+      OutputAllocator::TakeMemory take = [](int64_t) { return nullptr; });
 
   // The tensors, followed by the reply's other fields.
   grpc::ByteBuffer Finish(grpc::Slice other_fields) &&;

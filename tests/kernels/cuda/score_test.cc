@@ -128,7 +128,7 @@ TEST_F(CudaScore, TopKEqualsTheReferenceWithARunGapsBiasesDefaultRowsAndExclusio
                   .is_excluded = is_excluded};
   job.task.places = kRows - kInRun;
   job.task.default_row = default_row_there.get();
-  for (const int64_t k : {int64_t{0}, int64_t{1}, int64_t{40}, INT64_MAX}) {
+  for (const int64_t k : {int64_t{1}, int64_t{40}, INT64_MAX}) {
     Matches expected = all;
     for (auto& matches : expected) matches.resize(std::min(k, std::ssize(matches)));
     EXPECT_TRUE(Best(job, k, slot_) == expected) << k;
@@ -161,7 +161,7 @@ TEST_F(CudaScore, SmallJobsShareAPiece) {
   std::vector<ScoreJob> jobs(20, WholeTable(c));
   Matches matches(jobs.size());
   for (size_t i = 0; i < jobs.size(); ++i) {
-    jobs[i].k = static_cast<int64_t>(i);
+    jobs[i].k = static_cast<int64_t>(i + 1);
     jobs[i].matches = {&matches[i], 1};
   }
   for (Slot* slot : {&slot_, &smallest_}) {
@@ -170,7 +170,7 @@ TEST_F(CudaScore, SmallJobsShareAPiece) {
     ASSERT_THAT(RunPieces(pieces, *slot, [&] { ++pieces_run; }), IsOk());
     EXPECT_EQ(pieces_run == 1, slot == &slot_);
     for (size_t i = 0; i < jobs.size(); ++i) {
-      EXPECT_TRUE(std::exchange(matches[i], {}) == BestOnCpu(c, i)[0]) << i;
+      EXPECT_TRUE(std::exchange(matches[i], {}) == BestOnCpu(c, i + 1)[0]) << i;
     }
   }
 }

@@ -4,12 +4,14 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stop_token>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "embag/api/tensor.h"
@@ -80,9 +82,17 @@ struct Answer {
 
 class OutputAllocator {
  public:
+  // Gives memory of this many bytes, aligned as malloc's is, or null.
+  using TakeMemory = absl::FunctionRef<std::shared_ptr<void>(int64_t bytes)>;
+
   // Points each output, whose type and shape are set, at memory aligned for its type. Call it when
   // the call has passed its limits, and again only to start over.
   virtual absl::Status Allocate(std::span<MutableTensorView> outputs) = 0;
+
+  // The same, but it may use the memory that `take` gives, which a GPU can fill directly.
+  virtual absl::Status AllocateIn(TakeMemory /*take*/, std::span<MutableTensorView> outputs) {
+    return Allocate(outputs);
+  }
 
  protected:
   ~OutputAllocator() = default;

@@ -209,14 +209,6 @@ absl::StatusOr<ScorePlan> PlanScore(const ScoreCall& call, const ModelSchema& mo
   return plan;
 }
 
-absl::Status CheckCanScore(const TableSchema& table, std::string_view device) {
-  if (!device.starts_with("cuda")) return absl::OkStatus();
-  return InTable(table, absl::UnimplementedError(fmt::format(
-                            "it is on {}, but Score reads only tables in the host's memory; serve "
-                            "the model with --device=cpu, or use Lookup",
-                            device)));
-}
-
 bool NameRowsAlike(const TableSchema& a, const TableSchema& b) {
   return a.keyed == b.keyed && a.settings.id_mapping == b.settings.id_mapping &&
          a.settings.hash_mask == b.settings.hash_mask &&

@@ -56,9 +56,6 @@ absl::StatusOr<ScorePlan> PlanScore(const ScoreCall& call, const ModelSchema& mo
                                     const TableSchema& table, int64_t table_rows,
                                     const Limits& limits);
 
-// UNIMPLEMENTED unless `device`, as ListModels shows it for `table`, is the host.
-absl::Status CheckCanScore(const TableSchema& table, std::string_view device);
-
 // Whether an id leads to the same row number, or the same key, in both tables.
 bool NameRowsAlike(const TableSchema& a, const TableSchema& b);
 

@@ -77,6 +77,22 @@ class UntilAbandoned final : public cuda::Pieces {
   const Context context_;
 };
 
+class OnePiece final : public cuda::Pieces {
+ public:
+  explicit OnePiece(cuda::Pieces& pieces) : pieces_(pieces) {}
+
+  bool done() const override { return done_; }
+  absl::StatusOr<cuda::Piece> Pack(const cuda::Slot& slot) override { return pieces_.Pack(slot); }
+  void Unpack(const cuda::Slot& slot) override {
+    pieces_.Unpack(slot);
+    done_ = true;
+  }
+
+ private:
+  cuda::Pieces& pieces_;
+  bool done_ = false;
+};
+
 absl::Status Unavailable(const absl::Status& failure) {
   return absl::UnavailableError(
       absl::StrCat("the GPU has failed; try another replica (", failure.message(), ")"));
@@ -136,6 +152,17 @@ absl::Status Pipeline::Pool(std::span<const PoolTask> tasks, absl::FunctionRef<v
   }));
   other_work.Finish();
   slices.Finish();
+  return absl::OkStatus();
+}
+
+absl::Status Pipeline::Score(std::span<const cuda::ScoreJob> jobs, const Context& context) {
+  const Traffic room = RoomOf(slots_.front());
+  cuda::ScorePieces pieces(jobs);
+  while (!pieces.done() && !context.Abandoned()) {
+    const int64_t read_bytes = pieces.Prepare(room.upload_bytes, room.download_bytes);
+    OnePiece piece(pieces);
+    EMBAG_RETURN_IF_ERROR(Run(piece, {.read_bytes = read_bytes}, context));
+  }
   return absl::OkStatus();
 }
 

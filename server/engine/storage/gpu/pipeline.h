@@ -14,6 +14,7 @@
 #include "embag/kernels/context.h"
 #include "embag/kernels/cuda/pieces.h"
 #include "embag/kernels/cuda/scatter_pieces.h"
+#include "embag/kernels/cuda/score_job.h"
 #include "embag/kernels/pool.h"
 #include "server/engine/storage/gpu/arena.h"
 #include "server/engine/storage/gpu/slot_queue.h"
@@ -55,6 +56,10 @@ class Pipeline {
   // it can while the GPU works on `tasks` or they wait for it.
   absl::Status Pool(std::span<const PoolTask> tasks, absl::FunctionRef<void()> meanwhile,
                     const Context& context = {});
+
+  // Every layout has passed CanScore. It takes a slot for one piece at a time, and holds none while
+  // it lists rows, which may wait for a disk or for this pipeline.
+  absl::Status Score(std::span<const cuda::ScoreJob> jobs, const Context& context);
 
   // Runs one call in a slot of its own.
   absl::Status Run(cuda::Pieces& pieces, const Traffic& traffic, const Context& context);
