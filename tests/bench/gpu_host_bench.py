@@ -17,7 +17,7 @@ GOAL, GOAL_BATCH = 3.3, 64
 
 
 def row(servers, batch, options):
-    flags = f"--batch={batch}", f"--concurrency={services.CALLS_IN_FLIGHT}", "--duration=0.5"
+    flags = f"--batch={batch}", f"--concurrency={services.CALLS_IN_FLIGHT[batch]}", "--duration=0.5"
     turns = {name: partial(load_generator.cost, s, *flags) for name, s in servers.items()}
     cpu, gpu = (figure.of("server") for figure in harness.alternate(turns, options.rounds).values())
     verdict = f"{GOAL}: {'met' if cpu.over(gpu) >= GOAL else 'MISSED'}"
@@ -34,7 +34,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--max-rows", type=int, default=200_000, help="cap on each table")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--batches", type=int, nargs="+", default=[1, GOAL_BATCH, 512])
     options = parser.parse_args()
     harness.print_setup()
     with services.synthetic_model(options.max_rows) as model:
@@ -44,12 +43,16 @@ def main():
             gpu = Server("--threads=1", "--device=cuda", model, env=env, binary=SIMULATED_SERVER)
         with gpu, services.embag_server(model) as cpu:
             # Pinned memory that nothing has written would be one page of zeros, always in cache.
-            while gpu.metric("embag_gpu_batch_calls_sum") < 100:
-                load_generator.run(gpu, "--batch=64", "--concurrency=1", "--duration=1")
+            load_generator.run(
+                gpu, "--batch=512", "--concurrency=8", "--duration=2", "--timeout=60"
+            )
             state.write_text("instant")
             harness.print_table(
                 ["batch", "on the CPU, µs", "on an instant GPU, µs", "times less", "goal"],
-                (row({"cpu": cpu, "gpu": gpu}, batch, options) for batch in options.batches),
+                (
+                    row({"cpu": cpu, "gpu": gpu}, batch, options)
+                    for batch in services.CALLS_IN_FLIGHT
+                ),
             )
 
 
