@@ -48,18 +48,15 @@ class Staging {
     uintptr_t address_bits;  // The OR of all of them, which tells their alignment.
   };
 
-  // Four at a time, so that the compiler makes one pass in vectors.
   Rows CopyRows(std::span<const RowAddress> rows) {
-    const Array<RowAddress> array = Reserve<RowAddress>(std::ssize(rows));
-    uintptr_t bits[4] = {};
+    const auto bits_of = [&](size_t i) { return reinterpret_cast<uintptr_t>(rows[i]); };
+    uintptr_t bits = 0;
     size_t i = 0;
-    for (uintptr_t some[4]; i + 4 <= rows.size(); i += 4) {
-      std::memcpy(some, &rows[i], sizeof some);
-      std::memcpy(&array.host[i], some, sizeof some);
-      for (int j = 0; j < 4; ++j) bits[j] |= some[j];
-    }
-    for (; i < rows.size(); ++i) bits[0] |= reinterpret_cast<uintptr_t>(array.host[i] = rows[i]);
-    return {array.device, bits[0] | bits[1] | bits[2] | bits[3]};
+    // Four at a time, so that each step does not wait for the one before it.
+    for (; i + 4 <= rows.size(); i += 4)
+      bits |= bits_of(i) | bits_of(i + 1) | bits_of(i + 2) | bits_of(i + 3);
+    for (; i < rows.size(); ++i) bits |= bits_of(i);
+    return {Copy(rows), bits};
   }
 
   // Returns the launch that makes these copies.
