@@ -64,7 +64,6 @@ imagePullSecrets: []  # Names.
 gpu:
   enabled: false
   resource: nvidia.com/gpu
-  spare: false  # Whether a GPU is free for a new pod before an old one stops.
 
 # A volume for UpdateRows, which needs a single server and tokens.adminSecret.
 state:

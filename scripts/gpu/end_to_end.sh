@@ -95,7 +95,7 @@ compare_rows_and_scores() {
 compare_changes() {
   local name version folder=$work/versions compared=0
   local flags=(--poll-seconds=0.05 --admin-token-file="$work/token" "$folder")
-  printf %08x "$SRANDOM" "$SRANDOM" "$SRANDOM" "$SRANDOM" >"$work/token"
+  for _ in {1..8}; do printf %04x "$RANDOM"; done >"$work/token"
   for version in 1 2 3; do
     mkdir -p "$folder/.$version"
     run embag synth "$folder/.$version/model.safetensors" --max-rows=5000 --dtype=int8 --width=4 \

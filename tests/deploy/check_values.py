@@ -117,14 +117,12 @@ def test_a_router_takes_no_gpu_no_model_and_none_of_the_servers_settings():
     assert "env" not in shard["containers"][0]
 
 
-def test_servers_with_gpus_roll_without_a_spare_one_unless_there_is_one():
-    def rolling(name, **gpu):
-        manifests = render({"shards": 2, "gpu": gpu, "models": {"paths": ["shop"], "sync": SYNC}})
-        return workloads(manifests)[name]["spec"]["strategy"]["rollingUpdate"]
-
-    assert rolling("shop-shard-1-of-2", enabled=True) == {"maxSurge": 0, "maxUnavailable": 1}
-    assert rolling("shop-shard-1-of-2", enabled=True, spare=True) == {"maxUnavailable": 0}
-    assert rolling("shop-router", enabled=True) == {"maxUnavailable": 0}
+@pytest.mark.parametrize("shards", [1, 2])
+def test_pods_with_a_gpu_are_replaced_in_place_and_so_need_no_spare_one(shards):
+    models = {"paths": ["shop"], "sync": SYNC}
+    manifests = render({"shards": shards, "gpu": {"enabled": True}, "models": models})
+    kinds = {w["kind"] for w in workloads(manifests).values() if "nvidia.com/gpu" in str(w)}
+    assert kinds == {"StatefulSet"}
 
 
 def admitted(manifests, name):

@@ -20,12 +20,7 @@ spec:
   podManagementPolicy: Parallel
   {{- else }}
   strategy:
-    {{- if and (eq .role "server") $.Values.gpu.enabled (not $.Values.gpu.spare) }}
-    # A new pod can get only the GPU that an old one gives up.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
-    {{- else }}
     rollingUpdate: {maxUnavailable: 0}
-    {{- end }}
   {{- end }}
   selector:
     matchLabels: {{- include "embag.labels" $context | nindent 6 }}

@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES 80)
+  set(CMAKE_CUDA_ARCHITECTURES 75)
 endif()
 project(cuda_example LANGUAGES CXX CUDA)
 
