@@ -71,11 +71,10 @@ def test_a_model_that_fits_uses_no_disk(serve_tables):
     assert devices(serve_tables({"t": table(0.99)}, *LIMIT)) == {"t": "cpu"}
 
 
-@pytest.mark.skipif(not ON_GPU["binary"].exists(), reason="the build has no simulated GPU")
 def test_the_order_is_gpu_then_memory_then_disk(serve, tmp_path):
     tables = {"big": table(8), "large": table(1.9), "middle": table(1.5), "small": table(0.5)}
     model = write_model(tmp_path / "m.safetensors", tables)
-    server = serve(*LIMIT, "--device=auto", "--gpu-memory-limit=2MiB", model, **ON_GPU)
+    server = serve(*LIMIT, "--device=auto", "--gpu-memory-limit=4MiB", model, **ON_GPU)
     assert devices(server) == {"big": "disk", "large": "cuda:0", "middle": "disk", "small": "cpu"}
     for count in [3, 100_000]:  # The second is streamed.
         ids = (np.arange(count) % 2000).tolist()

@@ -62,7 +62,7 @@ def gpu(model):
 
 @pytest.fixture(scope="module")
 def mixed(model):
-    with Server(model, SMALL_SLOTS, "--device=auto", "--gpu-memory-limit=83KB", **ON_GPU) as server:
+    with Server(model, SMALL_SLOTS, "--device=auto", "--gpu-memory-limit=94KB", **ON_GPU) as server:
         yield server
 
 
@@ -101,8 +101,8 @@ def test_cuda_puts_every_table_on_the_gpu_and_keeps_the_fingerprint(cpu, gpu):
 
 def test_auto_fills_the_gpu_from_the_largest_table_down_and_logs_it(mixed):
     on_gpu = {name for name, device in devices(mixed).items() if device == "cuda:0"}
-    assert on_gpu == {"wide", "float64", "keyed", "q8"}
-    assert "4 tables on cuda:0, 0.0 MB, and 7 on the cpu" in mixed.log
+    assert on_gpu == {"wide", "float64", "float32", "keyed", "q8"}
+    assert "5 tables on cuda:0, 0.0 MB, and 6 on the cpu" in mixed.log
 
 
 def test_metrics_say_where_the_bytes_are(mixed):
@@ -113,8 +113,8 @@ def test_metrics_say_where_the_bytes_are(mixed):
     [keyed] = [table for table in mixed.models()[0].tables if table.name == "keyed"]
     assert resident("keyed", "cuda:0") == (ROWS + 1) * 24 * 4
     assert resident("keyed", "cuda:0") + resident("keyed", "cpu") == keyed.resident_bytes
-    assert mixed.metric("embag_gpu_memory_used_bytes") == 41472
-    assert mixed.metric("embag_gpu_memory_limit_bytes") == 83000
+    assert mixed.metric("embag_gpu_memory_used_bytes") == 46592
+    assert mixed.metric("embag_gpu_memory_limit_bytes") == 94000
 
 
 @pytest.mark.parametrize("placement", ["gpu", "mixed"])

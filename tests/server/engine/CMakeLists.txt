@@ -3,5 +3,6 @@ embag_test(engine
           snapshot_test.cc
   LIBRARIES embag::engine embag::gpu)
 if(EMBAG_CUDA)
+  target_sources(engine_test PRIVATE gpu_score_test.cc)
   target_link_libraries(engine_test PRIVATE embag::simulator)
 endif()

@@ -112,7 +112,7 @@ class SnapshotProperty : protected WithGpu, public EngineTest {
     const auto dense_column = [](const PlainModel& plain) { return FirstColumn(plain.dense); };
     const Ids first = {0};
     const Shape row_shape = {std::ssize(rows), 1};
-    switch (random() % (gpu == nullptr ? 10 : 8)) {
+    switch (random() % 10) {
       case 0:
         return Check(LookupOf("dense", rows), dense_rows);
       case 1:

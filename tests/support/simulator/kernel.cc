@@ -1,6 +1,8 @@
 #include "tests/support/simulator/kernel.h"
 
+#include <array>
 #include <cstdlib>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <utility>
@@ -18,10 +20,14 @@ using Words = std::vector<std::string_view>;
 constexpr size_t kNowhere = std::string_view::npos;
 
 Words Split(std::string_view text, std::string_view separators) {
+  std::array<bool, 256> separates = {};
+  for (const unsigned char separator : separators) separates[separator] = true;
   Words words;
-  for (size_t begin = 0; (begin = text.find_first_not_of(separators, begin)) != kNowhere;) {
-    words.push_back(text.substr(begin, text.find_first_of(separators, begin) - begin));
-    begin += words.back().size();
+  words.reserve(8);
+  for (size_t begin = 0, end = 0; end <= text.size(); ++end) {
+    if (end < text.size() && !separates[static_cast<unsigned char>(text[end])]) continue;
+    if (end > begin) words.push_back(text.substr(begin, end - begin));
+    begin = end + 1;
   }
   return words;
 }
@@ -47,10 +53,12 @@ std::optional<uint64_t> ParseNumber(std::string_view word) {
 class Parser {
  public:
   Kernel Parse(std::string_view ptx, std::string_view name) && {
-    const size_t entry = ptx.find(absl::StrCat(".entry ", std::string(name), "("));
-    if (entry == kNowhere) throw Fault("the PTX has no such kernel");
+    // memmem, because every server of the tests searches megabytes for each of its kernels.
+    const std::string opening = absl::StrCat(".entry ", std::string(name), "(");
+    const void* const entry = memmem(ptx.data(), ptx.size(), opening.data(), opening.size());
+    if (entry == nullptr) throw Fault("the PTX has no such kernel");
     ReadSharedArrays(ptx.substr(0, ptx.find(".entry ")));
-    ptx.remove_prefix(ptx.find('(', entry) + 1);
+    ptx.remove_prefix(static_cast<const char*>(entry) - ptx.data() + opening.size());
     ReadParameters(ptx.substr(0, ptx.find(')')));
     const size_t body = ptx.find('{');
     if (const size_t bound = ptx.substr(0, body).find(".maxntid "); bound != kNowhere) {
