@@ -1,3 +1,4 @@
+#include "server/engine/storage/host_store.h"
 #include "server/engine/storage/model.h"
 
 #include <memory>
@@ -17,7 +18,7 @@ std::shared_ptr<Model> MakeModel(const char* name, const std::string& table_name
   std::vector<TableSchema> tables;
   for (const char letter : table_names) tables.push_back({.name = {letter}});
   return std::make_shared<Model>(ModelOrigin{name, version}, tables,
-                                 std::vector<Table>(tables.size()));
+                                 std::vector(tables.size(), Table{.store = NewHostStore({})}));
 }
 
 TEST(Model, FindsTablesAndNamesAFewWhenItCannot) {
