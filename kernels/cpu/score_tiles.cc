@@ -26,6 +26,9 @@ constexpr int64_t kMostPrefetchedBytes = 2048;
 constexpr int64_t kUnitPlaces = std::lcm(kPanelRows, kDotRows);
 constexpr int64_t kBatchUnits = 64;
 
+// In place of the inverse length of a row whose products may leave the range of a float.
+constexpr float kExtremeLength = -1;
+
 int64_t DivideUp(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
 double InverseLength(const float* values, int64_t width) {
@@ -153,8 +156,8 @@ class TileScorer {
       // Outside these bounds, squares may have overflowed or been lost.
       const bool is_exact = out[i] > 1e-30F && out[i] < 1e30F;
       const auto* const row = reinterpret_cast<const float*>(block.rows[i]);
-      out[i] = is_exact ? 1 / std::sqrt(out[i])
-                        : static_cast<float>(std::min(InverseLength(row, width_), 3e38));
+      const bool is_zero = !is_exact && InverseLength(row, width_) == 0;
+      out[i] = is_exact ? 1 / std::sqrt(out[i]) : is_zero ? 0 : kExtremeLength;
     }
   }
 
@@ -178,6 +181,13 @@ class TileScorer {
         if (query == 0) FindInverseLengths(block, scratch.inverse_lengths.data());
         for_each_score(
             [&](float& score, int64_t i, int64_t) { score *= scratch.inverse_lengths[i]; });
+        for (int64_t i = 0; i < rows; ++i) {
+          for (int64_t q = 0; scratch.inverse_lengths[i] == kExtremeLength && q < count; ++q) {
+            const float* const given = task_.queries + (query + q) * task_.layout.width;
+            scores[i * stride_ + q] = reference::ScoreRow({.width = task_.layout.width},
+                                                          block.rows[i], given, Metric::kCosine);
+          }
+        }
       }
       if (!scratch.is_default.empty()) {
         for_each_score([&](float& score, int64_t i, int64_t q) {

@@ -95,6 +95,7 @@ def cold_reads(path, options):
     database = ctypes.c_void_p(rocksdb.Import(folder, ctypes.c_void_p(source.ctypes.data), *sizes))
     assert database.value
     del source
+    os.sync()  # Or the kernel would write the import out during a measurement.
 
     def multi_get(threads):
         ids = RANDOM.integers(0, rows, COLD_IDS // 2)

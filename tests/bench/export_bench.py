@@ -15,9 +15,11 @@ import time
 from pathlib import Path
 
 import numpy as np
-from harness import BUILD_DIR, print_setup, print_table
+from harness import print_setup, print_table
 from safetensors import safe_open
 from safetensors.numpy import save_file
+
+from tests.support.wire import BUILD_DIR
 
 WIDTH = 128
 ROW_BYTES = 4 * WIDTH

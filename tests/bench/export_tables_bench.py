@@ -13,8 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
-from harness import BUILD_DIR, print_setup, print_table
+from harness import print_setup, print_table
 from safetensors import safe_open
+
+from tests.support.wire import BUILD_DIR
 
 WIDTH = 128
 BLOCK = np.random.default_rng(0).normal(size=(100_000, WIDTH)).astype(np.float32)

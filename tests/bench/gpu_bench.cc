@@ -129,8 +129,8 @@ class Bench {
     return MedianSeconds(enqueue, [&] { Check(stream_->Wait()); }) / calls.size();
   }
 
-  // For one query's ten best, with the host's share of the selection. Ends the process unless the
-  // best is the CPU's. The table repeats its rows, which tie, so that one is among the host's.
+  // For one query's ten best, with the host's share of the selection. The table repeats its rows,
+  // so it ends the process unless a search finds every copy of the CPU's best one.
   double SecondsPerSearch(const DeviceTable& table) {
     const RowLayout& layout = table.host.layout;
     std::vector<float> query(layout.width);
@@ -138,10 +138,10 @@ class Bench {
     cuda::Slot slot = Must(cuda::Slot::Create(*device_, 2 << 20, 8 << 20));
     Matches best(1);
     const auto list_nothing = [](int64_t, int64_t, RowBatch&) {};
-    const cuda::ScoreJob job = {.task = {layout, query.data(), 1, Metric::kDot, 0, list_nothing},
-                                .run = {table.data.get(), table.rows},
-                                .k = 10,
-                                .matches = best};
+    cuda::ScoreJob job = {.task = {layout, query.data(), 1, Metric::kDot, 0, list_nothing},
+                          .run = {table.data.get(), table.rows},
+                          .k = 10,
+                          .matches = best};
     const auto search = [&] {
       cuda::ScorePieces pieces({&job, 1});
       Check(cuda::RunPieces(pieces, slot));
@@ -151,8 +151,15 @@ class Bench {
         table.host.data, layout.dtype, {table.host.rows, layout.width}, layout.encoding};
     const Matches expected =
         Must(TopK(host, ViewOf(query.data(), {1, layout.width}), Metric::kDot, 1));
-    if (best[0].empty() || best[0][0].label != expected[0][0].label) {
-      Check(absl::DataLossError("the best row differs from the CPU's"));
+    std::vector<int64_t> copies;
+    for (int64_t row = expected[0][0].label; row < table.rows; row += table.host.rows) {
+      copies.push_back(row);
+    }
+    job.k = std::ssize(copies);
+    best[0].clear();
+    search();
+    if (!std::ranges::equal(best[0], copies, {}, &Match::label)) {
+      Check(absl::DataLossError("the best rows differ from the CPU's"));
     }
     return seconds;
   }

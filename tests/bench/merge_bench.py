@@ -20,6 +20,7 @@ from tables import DRAWN_SAMPLES, Calls, Tables
 from workload import BAG_SIZES, TABLE_NAMES
 
 import embag
+from tests.support.wire import BUILD_DIR
 
 ALONE, MERGED, REDIS = "alone", "merged", "Redis"
 CPP_THREADS, CPP_CALLBACKS = "C++ threads", "C++ callbacks"
@@ -47,7 +48,7 @@ def cost(server, run):
 def run_cpp(server, way, merging, ids_file, options):
     features = [f"{name}={size}" for name, size in zip(TABLE_NAMES, BAG_SIZES, strict=True)]
     load = [way, merging, str(options.callers), str(options.seconds), ids_file, *features]
-    command = [harness.BUILD_DIR / "bench/callers_bench", server.address, *load]
+    command = [BUILD_DIR / "bench/callers_bench", server.address, *load]
     count, seconds = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()
     return int(count), float(seconds)
 

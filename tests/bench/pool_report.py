@@ -103,7 +103,7 @@ def _limit(cases, streaming_rate):
     wide = [c for c in cases if (c.format, c.width, c.ids) == ("float32", WIDTH, "uniform")]
     rate = max((4 * WIDTH / case.seconds["touch-only"].median for case in wide), default=0)
     return (
-        f"In no case does a contender pass {closest:.0%} of the touch-only rate. That loop reads "
+        f"The closest contender reaches {closest:.0%} of the touch-only rate. That loop reads "
         f"float32 rows at {rate / 1e9:.1f} GB/s,\nand a plain read through 1 GiB in order reaches "
         f"{streaming_rate / 1e9:.1f} GB/s."
     )

@@ -12,6 +12,8 @@ import load_generator
 import page
 import services
 
+from tests.support.wire import BUILD_DIR
+
 BATCHES = 1, 64
 TARGET_SHARE = 0.95
 
@@ -24,7 +26,7 @@ def thread_counts():
 def without_socket(model, batch, options):
     """Yields a row for each number of threads."""
     counts = thread_counts()
-    program = harness.BUILD_DIR / "bench/bytes_bench"
+    program = BUILD_DIR / "bench/bytes_bench"
     turns = counts * options.rounds
     command = map(str, [program, model, batch, options.seconds / 4, *turns])
     lines = subprocess.check_output(list(command), text=True).splitlines()

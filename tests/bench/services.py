@@ -8,13 +8,12 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-import harness
 import numpy as np
 from load_generator import SERVER_CORE, on_core
 from workload import BAG_SIZES, TABLE_NAMES
 
 from tests.support.server import COMMAND, SERVER, SERVICE, Server
-from tests.support.wire import connect, pb, to_array
+from tests.support.wire import BUILD_DIR, connect, pb, to_array
 
 EMBAG = "embag"
 STREAMED = "embag, streamed"
@@ -127,7 +126,7 @@ class Services(contextlib.ExitStack):
         """{name: (server, flags of `embag bench`)}, once each has given embag's very bits."""
         reply = self._folder / "reply.pb"
         reply.write_bytes(_lookup(self._embag, request(calls)))
-        command = [harness.BUILD_DIR / "bench/idle_server", self._models, reply]
+        command = [BUILD_DIR / "bench/idle_server", self._models, reply]
         idle = _announced(self.enter_context(started(command, {})))
         servers = {EMBAG: self._embag, PYTORCH: self._separate, STACKED: self._stacked, IDLE: idle}
         servers |= self._other

@@ -39,12 +39,14 @@ absl::Status AllocateOnGpu(std::span<const TablePlan> plans, const std::string& 
                            const LoadOptions& options, std::span<TableStorage> storage) {
   Gpu& gpu = *options.gpu;
   std::vector<int64_t> bytes;
+  bool may_grow = false;
   for (const TablePlan& plan : plans) {
+    may_grow |= plan.keys.has_value();
     EMBAG_ASSIGN_OR_RETURN(bytes.emplace_back(), BytesOnGpu(plan, gpu));
   }
-  EMBAG_ASSIGN_OR_RETURN(
-      const std::vector<TableMemory> blocks,
-      gpu.memory().AllocateTables({model, bytes, gpu.placement(), options.versions_at_once}));
+  EMBAG_ASSIGN_OR_RETURN(const std::vector<TableMemory> blocks,
+                         gpu.memory().AllocateTables(
+                             {model, bytes, gpu.placement(), options.versions_at_once, may_grow}));
   for (size_t i = 0; i < plans.size(); ++i) {
     if (blocks[i] == nullptr) continue;
     storage[i].gpu = &gpu;

@@ -6,6 +6,7 @@ from importlib import metadata
 
 import pytest
 
+from tests.support.server import needs_cuda
 from tests.support.wire import BUILD_DIR
 
 # The build leaves these, unless it has no CUDA.
@@ -31,6 +32,11 @@ def reads_16_bytes(name):
     if match := PLAIN_POOLING.search(name):
         return VALUE_BYTES[match[1]] * int(match[2]) == 16
     return "PoolKernel" in name and "ShiftedColumns" in name
+
+
+@needs_cuda
+def test_the_build_has_code_for_the_t4():
+    assert "kernels.sm_75.cubin" in [path.name for path in CUBINS]
 
 
 def test_no_kernel_spills_registers_or_uses_local_memory(kernels):

@@ -114,6 +114,16 @@ TEST_P(Scores, CosineIsZeroForAZeroVectorAndIgnoresLength) {
   EXPECT_THAT(out, ElementsAre(0, testing::FloatEq(0.6), testing::FloatEq(0.6), 0, 0, 0));
 }
 
+TEST_P(Scores, CosineHoldsAtBothEndsOfTheRangeOfAFloat) {
+  const float rows[] = {3e38, 3e38, 1e-45, 0};
+  const float query[] = {1, 1};
+  float out[2];
+  ASSERT_TRUE(Score(ViewOf(rows, {2, 2}), ViewOf(query, {1, 2}), Metric::kCosine,
+                    MutableViewOf(out, {1, 2}))
+                  .ok());
+  EXPECT_THAT(out, ElementsAre(testing::FloatEq(1), testing::FloatEq(0.70710678)));
+}
+
 TEST(Score, ThreadsChangeNoResultAndAnAbandonedScanStops) {
   const ScoreCase c({.width = 64}, 100, 20);
   std::atomic<int64_t> listed = 0;

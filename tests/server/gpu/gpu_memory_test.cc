@@ -107,6 +107,18 @@ TEST_F(VersionsOnGpu, EachVersionIsPlacedLikeTheOneBeforeIt) {
   }
 }
 
+TEST_F(VersionsOnGpu, InsertedKeysLeaveTheNextVersionItsRoom) {
+  const int64_t bytes[] = {4096, 1024, 512};
+  const auto load = [&] {
+    return memory_.AllocateTables({"a", bytes, PlacementPolicy::kFill, 2, /*may_grow=*/true})
+        .value();
+  };
+  const Tables serving = load();
+  const std::shared_ptr<void> growth = memory_.Allocate(1024).value();
+  EXPECT_EQ(Places(serving), "GcG");
+  EXPECT_EQ(Places(load()), "GcG");
+}
+
 TEST_F(VersionsOnGpu, MemoryThatVanishesAfterPlacementLeavesTablesOnTheCpu) {
   simulator::SetState(simulator::State::kCrowded);
   EXPECT_EQ(Places(Load("a", 1)), "ccc");

@@ -94,10 +94,11 @@ absl::StatusOr<std::vector<std::shared_ptr<void>>> GpuMemory::AllocateTables(
 
 int64_t GpuMemory::ShareOf(const Request& request) const {
   const std::lock_guard lock(mutex_);
-  int64_t left = limit_bytes_ - used_bytes_;
+  int64_t grown = used_bytes_;
+  for (const Block* block : versions_) grown -= block->footprint;
+  int64_t left = limit_bytes_ - std::max(grown, request.may_grow ? limit_bytes_ / 8 : 0);
   std::map<std::string_view, int64_t> claims;
   for (const Block* block : versions_) {
-    left += block->footprint;
     int64_t& claim = claims[block->model];
     claim = std::max(claim, block->versions * block->footprint);
   }

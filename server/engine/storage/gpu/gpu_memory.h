@@ -43,6 +43,8 @@ class GpuMemory {
     PlacementPolicy policy = PlacementPolicy::kFill;
     // How many versions of the model may be loaded at once.
     int versions = 1;
+    // Whether inserted keys may take more. Then an eighth of the limit is left for that.
+    bool may_grow = false;
   };
 
   // Places the tables, and returns each one's device address, or null if it stays on the CPU. They
