@@ -62,7 +62,7 @@ def gpu(model):
 
 @pytest.fixture(scope="module")
 def mixed(model):
-    with Server(model, SMALL_SLOTS, "--device=auto", "--gpu-memory-limit=94KB", **ON_GPU) as server:
+    with Server(model, SMALL_SLOTS, "--device=auto", "--gpu-memory-limit=107KB", **ON_GPU) as server:
         yield server
 
 
