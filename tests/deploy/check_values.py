@@ -26,6 +26,18 @@ def test_helm_lint_passes():
     [
         ({"image": ""}, "image is not set"),
         ({"shards": 0}, "shards"),
+        ({"disk": {"trustChecksums": True}}, "needs disk.hostMemoryLimit"),
+        (
+            {
+                "disk": {"hostMemoryLimit": "1Gi"},
+                "models": {
+                    "sync": SYNC,
+                    "paths": ["a"],
+                    "volume": {"emptyDir": {"medium": "Memory"}},
+                },
+            },
+            "its emptyDir is in memory",
+        ),
         ({"logs": {"format": "xml"}}, "format"),
         ({"replicas": 3}, "replicas"),
         ({"tls": {"mutual": True}}, "tls.mutual needs tls.secret"),
@@ -168,6 +180,11 @@ def test_the_log_is_set_up_for_shards_and_routers(seconds):
     for name in workloads(manifests):
         arguments = set(pod(manifests, name)["containers"][0]["args"])
         assert {"--log-level=debug", "--log-format=json", "--slow-call-seconds=0.25"} < arguments
+
+
+@pytest.mark.parametrize("limit", ["16Gi", "16GiB"])
+def test_the_host_memory_limit_may_be_spelt_as_kubernetes_does(limit):
+    assert flags_of({"disk": {"hostMemoryLimit": limit}})["--host-memory-limit"] == "16GiB"
 
 
 def test_every_port_can_be_on_ipv6():

@@ -62,7 +62,9 @@ def gpu(model):
 
 @pytest.fixture(scope="module")
 def mixed(model):
-    with Server(model, SMALL_SLOTS, "--device=auto", "--gpu-memory-limit=107KB", **ON_GPU) as server:
+    with Server(
+        model, SMALL_SLOTS, "--device=auto", "--gpu-memory-limit=107KB", **ON_GPU
+    ) as server:
         yield server
 
 
@@ -114,7 +116,7 @@ def test_metrics_say_where_the_bytes_are(mixed):
     assert resident("keyed", "cuda:0") == (ROWS + 1) * 24 * 4
     assert resident("keyed", "cuda:0") + resident("keyed", "cpu") == keyed.resident_bytes
     assert mixed.metric("embag_gpu_memory_used_bytes") == 46592
-    assert mixed.metric("embag_gpu_memory_limit_bytes") == 94000
+    assert mixed.metric("embag_gpu_memory_limit_bytes") == 107000
 
 
 @pytest.mark.parametrize("placement", ["gpu", "mixed"])
