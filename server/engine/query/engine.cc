@@ -108,9 +108,10 @@ void Engine::WaitForDisk(const std::shared_ptr<Running>& call) const {
     };
     waits = disk.streaming.Run(std::move(waiter));
   } else {
-    waiter.then = [this, call](const absl::Status& status) {
-      call->responder.Resume(
-          [this, call, status] { status.ok() ? ComputeAndFinish(*call) : Finish(*call, status); });
+    waiter.then = [this, call](absl::Status status) {
+      call->responder.Resume([this, call, status = std::move(status)] {
+        status.ok() ? ComputeAndFinish(*call) : Finish(*call, status);
+      });
     };
     waits = call->fetch.Start(std::move(waiter), caller.deadline);
   }

@@ -194,7 +194,7 @@ void DiskReader::Finish(Slot& slot, Clock::time_point now) {
     job->has_failed = true;
     totals_.failures.Add(1);
   }
-  waiting_.End(*job, status);
+  waiting_.End(*job, std::move(status));
 }
 
 }  // namespace embag

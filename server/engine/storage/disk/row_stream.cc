@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <future>
 #include <memory>
-#include <numeric>
+#include <utility>
 
 #include "embag/kernels/status_macros.h"
 
@@ -84,7 +84,7 @@ absl::Status RowStream::WaitForFetch() {
   const auto outcome = std::make_shared<std::promise<absl::Status>>();
   std::future<absl::Status> ended = outcome->get_future();
   const Waiter waiter{[this] { return has_stopped_() ? absl::CancelledError() : absl::OkStatus(); },
-                      [outcome](const absl::Status& status) { outcome->set_value(status); }};
+                      [outcome](absl::Status status) { outcome->set_value(std::move(status)); }};
   EMBAG_RETURN_IF_ERROR(fetch_.Start(waiter, Waiter::Clock::time_point::max()));
   return ended.get();
 }

@@ -87,14 +87,14 @@ absl::Status TableFile::CheckStamp() const {
 absl::Status TableFile::Fail(const std::string& cause) const {
   const std::lock_guard lock(mutex_);
   failed_at_ = std::chrono::steady_clock::now();
-  return failure_ = absl::UnavailableError(
-             absl::StrCat(Quote(file_->path), ": cannot read table ", Quote(name_), ": ", cause));
+  failure_ = absl::StrCat(Quote(file_->path), ": cannot read table ", Quote(name_), ": ", cause);
+  return absl::UnavailableError(failure_);
 }
 
 absl::Status TableFile::failure() const {
   const std::lock_guard lock(mutex_);
   const bool is_recent = std::chrono::steady_clock::now() - failed_at_ < std::chrono::minutes(1);
-  return is_recent ? failure_ : absl::OkStatus();
+  return is_recent && !failure_.empty() ? absl::UnavailableError(failure_) : absl::OkStatus();
 }
 
 }  // namespace embag

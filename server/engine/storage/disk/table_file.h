@@ -67,7 +67,7 @@ class TableFile {
   std::vector<std::byte> unfinished_block_;
 
   mutable std::mutex mutex_;  // Guards the rest.
-  mutable absl::Status failure_;
+  mutable std::string failure_;
   mutable std::chrono::steady_clock::time_point failed_at_;
 };
 

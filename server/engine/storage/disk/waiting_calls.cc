@@ -36,12 +36,12 @@ std::function<void(absl::Status)> WaitingCalls::Remove(Wait& wait) {
   return std::move(waiter.then);
 }
 
-void WaitingCalls::End(Wait& wait, const absl::Status& outcome) {
+void WaitingCalls::End(Wait& wait, absl::Status outcome) {
   std::unique_lock lock(mutex_);
   if (wait.has_ended_) return;
   const auto then = Remove(wait);
   lock.unlock();
-  then(outcome);
+  then(std::move(outcome));
 }
 
 void WaitingCalls::Watch(const std::stop_token& stop) {
@@ -51,14 +51,14 @@ void WaitingCalls::Watch(const std::stop_token& stop) {
     first_began_.wait(lock, stop, [&] { return !waits_.empty(); });
     watcher_is_idle_ = false;
     first_began_.wait_for(lock, stop, std::chrono::milliseconds(5), [] { return false; });
-    std::vector<std::function<void()>> ended;
+    std::vector<std::pair<std::function<void(absl::Status)>, absl::Status>> ended;
     for (auto next = waits_.begin(); next != waits_.end();) {
       Wait& wait = **next++;
-      const absl::Status status = wait.waiter_.keep_waiting();
-      if (!status.ok()) ended.emplace_back(std::bind_front(Remove(wait), status));
+      absl::Status status = wait.waiter_.keep_waiting();
+      if (!status.ok()) ended.emplace_back(Remove(wait), std::move(status));
     }
     lock.unlock();
-    for (; !ended.empty(); ended.pop_back()) ended.back()();
+    for (; !ended.empty(); ended.pop_back()) ended.back().first(std::move(ended.back().second));
     lock.lock();
   }
 }

@@ -50,7 +50,7 @@ class WaitingCalls {
   // UNAVAILABLE, and no call of `then`, if too many wait. `wait` is new.
   absl::Status Begin(const std::shared_ptr<Wait>& wait, Waiter waiter);
   // Calls its `then`, unless it has ended before.
-  void End(Wait& wait, const absl::Status& outcome);
+  void End(Wait& wait, absl::Status outcome);
 
   int64_t calls() const { return calls_; }
 
