@@ -1,5 +1,5 @@
-# embag with Prometheus and Grafana; see docs/deploy.md. As it stands it serves a demo, without a
-# password and so on loopback only. The file .env changes that: see .env.example.
+# embag with Prometheus and Grafana; see docs/how-to/run-in-containers.md. As it stands it serves
+# a demo, without a password and so on loopback only. The file .env changes that: see .env.example.
 name: embag
 
 x-embag-image: &embag-image

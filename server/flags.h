@@ -1,4 +1,4 @@
-// The command line of embag-server; docs/server.md describes it.
+// The command line of embag-server; docs/reference/server.md describes it.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,5 @@
-// The JSON file that describes each feature of a benchmark's calls. docs/cli.md has its format.
+// The JSON file that describes each feature of a benchmark's calls. docs/reference/cli.md has its
+// format.
 #pragma once
 
 #include <string_view>

@@ -1,4 +1,4 @@
-# docs/kubernetes.md has examples.
+# docs/how-to/run-on-kubernetes.md has examples.
 
 # Required: the Dockerfile's image, in a registry that the cluster can reach.
 image: ""

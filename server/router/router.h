@@ -8,8 +8,8 @@
 
 namespace embag {
 
-// Answers calls from the rows that shards hold, as docs/shards.md describes. What it does not serve
-// is UNIMPLEMENTED.
+// Answers calls from the rows that shards hold, as docs/how-to/shard.md describes. What it does not
+// serve is UNIMPLEMENTED.
 class Router final : public Backend {
  public:
   // `metrics` must outlive it.

@@ -1,4 +1,4 @@
-// The options of a router; docs/server.md describes the flag of each.
+// The options of a router; docs/reference/server.md describes the flag of each.
 #pragma once
 
 #include <chrono>

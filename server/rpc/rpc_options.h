@@ -1,4 +1,4 @@
-// The options of the gRPC server; docs/server.md describes the flag of each.
+// The options of the gRPC server; docs/reference/server.md describes the flag of each.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
-// The server's log, on standard output; docs/logs.md describes it. Ordinary lines go through
-// spdlog. A reader that stops reading costs lines, and never stops the server. All of it is
+// The server's log, on standard output; docs/reference/logs.md describes it. Ordinary lines go
+// through spdlog. A reader that stops reading costs lines, and never stops the server. All of it is
 // thread-safe.
 #pragma once
 

@@ -1,6 +1,6 @@
-// The server's Prometheus metrics; docs/metrics.md lists them. Labels come only from the server's
-// own methods and from loaded models, so nothing that a caller sends can create a series. A call
-// counts in its thread's own memory, and a scrape takes no lock that a call holds.
+// The server's Prometheus metrics; docs/reference/metrics.md lists them. Labels come only from the
+// server's own methods and from loaded models, so nothing that a caller sends can create a series.
+// A call counts in its thread's own memory, and a scrape takes no lock that a call holds.
 #pragma once
 
 #include <cstdint>

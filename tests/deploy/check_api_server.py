@@ -18,7 +18,9 @@ from tests.support.processes import free_address, running
 from tests.support.server import wait_for
 from tests.support.wire import ROOT
 
-EXAMPLES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/kubernetes.md").read_text(), re.DOTALL)
+EXAMPLES = re.findall(
+    r"```yaml\n(.*?)```", (ROOT / "docs/how-to/run-on-kubernetes.md").read_text(), re.DOTALL
+)
 
 
 def monitoring_definition(kind):

@@ -18,7 +18,7 @@ from tests.support.server import ON_DISK, ON_GPU, Server, refused, wait_for, wri
 from tests.support.wire import ROOT
 
 PROMETHEUS_DIR = ROOT / "deploy/prometheus"
-MANUAL = ROOT / "docs/metrics.md"
+MANUAL = ROOT / "docs/reference/metrics.md"
 PANELS = json.loads((ROOT / "deploy/grafana/dashboards/embag.json").read_text())["panels"]
 ALERTS = {
     rule["alert"]: rule["expr"]

@@ -42,7 +42,7 @@ def test_the_kernels_need_no_grpc_and_print_what_the_manual_shows(build_example)
     assert "grpc" not in run("ldd", example)
     output = run(example)
     assert output.startswith("sum: OK 6 8 8 10\n")
-    assert f"```\n{output}```" in (ROOT / "docs/kernels.md").read_text()
+    assert f"```\n{output}```" in (ROOT / "docs/reference/kernels.md").read_text()
 
 
 def test_the_client_calls_the_installed_server(build_example, prefix, serve, model_file):

@@ -1,4 +1,4 @@
-// The metadata embag.features, as docs/files.md describes it.
+// The metadata embag.features, as docs/reference/files.md describes it.
 #pragma once
 
 #include <span>

@@ -1,4 +1,5 @@
-// The conventions of docs/files.md: how tensors and metadata make tables. Reads headers only.
+// The conventions of docs/reference/files.md: how tensors and metadata make tables. Reads headers
+// only.
 #pragma once
 
 #include <cstdint>

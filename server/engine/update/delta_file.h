@@ -15,10 +15,10 @@ namespace embag {
 // After a table's name, it names the list of that table's rows to erase.
 inline constexpr std::string_view kEraseSuffix = ".erase";
 
-// Reads, verifies and checks all of a delta file, as docs/files.md describes it, and returns the
-// changes to the rows that `model` holds: first what is erased, then what is set. An error is one
-// line that names the file and the cause. `hash`, if given, is extended by the names and bytes of
-// all its tensors.
+// Reads, verifies and checks all of a delta file, as docs/reference/files.md describes it, and
+// returns the changes to the rows that `model` holds: first what is erased, then what is set. An
+// error is one line that names the file and the cause. `hash`, if given, is extended by the names
+// and bytes of all its tensors.
 absl::StatusOr<std::vector<TableChange>> ReadDeltaFile(const TensorFile& file, const Model& model,
                                                        const std::stop_token& stop,
                                                        uint64_t* hash = nullptr);

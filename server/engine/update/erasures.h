@@ -1,4 +1,4 @@
-// Rows that are erased from every version of a model; docs/erasure.md describes them.
+// Rows that are erased from every version of a model; docs/how-to/erase.md describes them.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The bytes of an update log; docs/files.md gives the format.
+// The bytes of an update log; docs/reference/files.md gives the format.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// Where UpdateRows keeps its rows; docs/files.md gives the format.
+// Where UpdateRows keeps its rows; docs/reference/files.md gives the format.
 #pragma once
 
 #include <chrono>

@@ -1,4 +1,4 @@
-"""Writes trained embedding tables as files that embag-server loads. See docs/export.md."""
+"""Writes trained embedding tables as files that embag-server loads (docs/reference/exporter.md)."""
 
 import os
 import sys
@@ -138,7 +138,7 @@ def export_difference(
 def erase(folder: str | os.PathLike[str], table: str, keys: object) -> Path:
     """Erases rows from every version of the model in `folder`, and returns the file that says so.
 
-    `keys` is the ids or keys, or the Path of a file of them. See docs/erasure.md.
+    `keys` is the ids or keys, or the Path of a file of them. See docs/how-to/erase.md.
 
     Raises ExportError, and then has erased nothing.
     """

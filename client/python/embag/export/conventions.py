@@ -1,4 +1,4 @@
-"""Reads a model file's conventions (docs/files.md) from a source that already follows them."""
+"""Reads the conventions of docs/reference/files.md from a source that already follows them."""
 
 from collections.abc import Iterator
 from dataclasses import replace

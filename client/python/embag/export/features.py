@@ -1,4 +1,4 @@
-"""Named features (docs/files.md). Each is kept on its table, and so follows a rename."""
+"""Named features (docs/reference/files.md). Each is kept on its table, and so follows a rename."""
 
 import json
 import os
