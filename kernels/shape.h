@@ -24,7 +24,8 @@ absl::StatusOr<int64_t> ElementCount(std::span<const int64_t> shape);
 // As ElementCount, times the element size.
 absl::StatusOr<int64_t> ByteCount(DataType dtype, std::span<const int64_t> shape);
 
-// For sizes, which are not negative, that are then held against a limit: these stop at INT64_MAX.
+// For sizes, which are never negative. A result that would overflow is INT64_MAX, so it fails any
+// later comparison with a limit.
 inline int64_t SaturatingAdd(int64_t a, int64_t b) {
   int64_t sum = 0;
   return __builtin_add_overflow(a, b, &sum) ? INT64_MAX : sum;
@@ -32,6 +33,16 @@ inline int64_t SaturatingAdd(int64_t a, int64_t b) {
 inline int64_t SaturatingMultiply(int64_t a, int64_t b) {
   int64_t product = 0;
   return __builtin_mul_overflow(a, b, &product) ? INT64_MAX : product;
+}
+
+// `count / step`, rounded up. `count` is not negative, and `step` is positive.
+constexpr int64_t DivideUp(int64_t count, int64_t step) {
+  return count / step + (count % step != 0 ? 1 : 0);
+}
+
+// The next multiple of `step` from `count` on. If that would overflow, the last one that does not.
+inline int64_t RoundUp(int64_t count, int64_t step) {
+  return SaturatingAdd(count, step - 1) / step * step;
 }
 
 }  // namespace embag

@@ -144,7 +144,7 @@ absl::Status RequestPool::ChooseSize() {
                     most, kMaxIdsPerRequest));
   }
   const int64_t usual = (least + most + 1) / 2;
-  size_ = options_.pool_requests.value_or((options_.pool_ids - 1) / usual + 1);
+  size_ = options_.pool_requests.value_or(DivideUp(options_.pool_ids, usual));
   if (size_ * usual <= kMaxIdsPerPool) return absl::OkStatus();
   return absl::InvalidArgumentError(
       fmt::format("{} requests of {} ids are over the limit of {} ids in all; lower --requests",

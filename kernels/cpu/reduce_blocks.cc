@@ -24,12 +24,10 @@ constexpr int64_t kMaxChainedBlocks = 64;
 constexpr int64_t kWantedTasks = 128;
 constexpr int64_t kMinBlocksPerPiece = 64;
 
-int64_t DivideUp(int64_t a, int64_t b) { return a / b + (a % b != 0 ? 1 : 0); }
-
 // The size of equal parts of `size`, in whole vectors, and at most `limit`, which is whole too.
 int64_t EvenPart(int64_t size, int64_t limit) {
   if (size <= limit) return size;
-  return DivideUp(DivideUp(size, DivideUp(size, limit)), kMaxLanes) * kMaxLanes;
+  return RoundUp(DivideUp(size, DivideUp(size, limit)), kMaxLanes);
 }
 
 // Adjacent results, and all the values behind them: a run of blocks, each contiguous in the tensor.

@@ -9,6 +9,7 @@
 #include "embag/kernels/cpu/score_loops.h"
 #include "embag/kernels/pool.h"
 #include "embag/kernels/reference/score.h"
+#include "embag/kernels/shape.h"
 
 namespace embag::cpu {
 namespace {
@@ -28,8 +29,6 @@ constexpr int64_t kBatchUnits = 64;
 
 // In place of the inverse length of a row whose products may leave the range of a float.
 constexpr float kExtremeLength = -1;
-
-int64_t DivideUp(int64_t count, int64_t step) { return (count + step - 1) / step; }
 
 double InverseLength(const float* values, int64_t width) {
   const double squares = std::transform_reduce(values, values + width, 0.0, std::plus(),
@@ -82,8 +81,8 @@ class TileScorer {
       batch.rows.resize(count + 2 * kDotRows + ahead, batch.rows.back());
       for (int64_t first = 0; first < count; first += block_rows_) {
         const int64_t rows = std::min(block_rows_, count - first);
-        RowBlock block{&batch.rows[first], DivideUp(rows, group_) * group_, task_.layout.width,
-                       ahead, std::min(row_bytes, kMostPrefetchedBytes)};
+        RowBlock block{&batch.rows[first], RoundUp(rows, group_), task_.layout.width, ahead,
+                       std::min(row_bytes, kMostPrefetchedBytes)};
         const auto distance = reinterpret_cast<intptr_t>(block.rows[rows - 1]) -
                               reinterpret_cast<intptr_t>(block.rows[0]);
         if ((streams_ || decodes_) && distance == (rows - 1) * row_bytes) block.prefetch_bytes = 0;
@@ -105,7 +104,7 @@ class TileScorer {
 
   void ArrangeQueries() {
     std::vector<float> query(width_);
-    if (stride_ > 1) queries_.resize(DivideUp(task_.query_count, stride_) * stride_ * width_);
+    if (stride_ > 1) queries_.resize(RoundUp(task_.query_count, stride_) * width_);
     for (int64_t q = 0; q < task_.query_count; ++q) {
       const float* const given = task_.queries + q * task_.layout.width;
       const double factor =

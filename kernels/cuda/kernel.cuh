@@ -36,6 +36,7 @@
 #include <cstdint>
 
 #include "embag/kernels/element/host_device.h"
+#include "embag/kernels/shape.h"
 
 #ifdef __CUDACC__
 #define EMBAG_DEVICE __device__ __forceinline__
@@ -82,14 +83,6 @@ EMBAG_HOST_DEVICE const Vector<T, kCount>* VectorAt(const T* first) {
 template <int kCount, class T>
 EMBAG_HOST_DEVICE Vector<T, kCount>* VectorAt(T* first) {
   return reinterpret_cast<Vector<T, kCount>*>(first);
-}
-
-EMBAG_HOST_DEVICE int64_t DivideUp(int64_t count, int64_t step) {
-  return (count + step - 1) / step;
-}
-
-EMBAG_HOST_DEVICE int64_t RoundUp(int64_t count, int64_t step) {
-  return DivideUp(count, step) * step;
 }
 
 inline bool IsAligned(const void* address, size_t bytes) {

@@ -24,8 +24,7 @@ bool Converts(const PoolTask& task) { return task.out.dtype != PoolAccumulator(t
 
 int64_t MatrixBytes(const PoolPart& part, DataType dtype) {
   const int64_t row_bytes = SaturatingMultiply(part.task->layout.width, SizeOf(dtype));
-  const int64_t bytes = SaturatingMultiply(part.bags, row_bytes);
-  return SaturatingAdd(bytes, kWidestLoadBytes - 1) / kWidestLoadBytes * kWidestLoadBytes;
+  return RoundUp(SaturatingMultiply(part.bags, row_bytes), kWidestLoadBytes);
 }
 
 int64_t ResultBytes(const PoolPart& part) { return MatrixBytes(part, part.task->out.dtype); }

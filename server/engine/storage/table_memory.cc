@@ -18,10 +18,6 @@ namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
 
-int64_t RoundUp(int64_t bytes, int64_t unit) {
-  return SaturatingAdd(bytes, unit - 1) / unit * unit;
-}
-
 }  // namespace
 
 // The mapping starts at a huge page's boundary and ends at a small page's. So its tail cannot be
