@@ -3,8 +3,8 @@
     with embag.Client("127.0.0.1:50051") as client:
         [pooled] = client.lookup([embag.Feature("item", [[1, 2, 3], [4, 5]])]).embeddings
 
-`embag.torch` has remote stand-ins for PyTorch's layers, and `embag.export` writes model files.
-Neither is imported until asked for.
+`embag.serve` starts a server for a notebook or a test. `embag.torch` has remote replacements for
+PyTorch's layers, and `embag.export` writes model files; import those two when you need them.
 """
 
 from embag._access import Tls
@@ -37,6 +37,7 @@ from embag._results import (
     VersionInfo,
 )
 from embag._score import ScoreResult, TopKResult
+from embag._serve import Server, ServerStartError, serve
 from embag._streams import AsyncLookupStream, LookupStream
 from embag._update import RowUpdate
 from embag._wire import Metric, OnMissing, Pooling, Reduction
@@ -68,6 +69,8 @@ __all__ = [
     "RowUpdate",
     "ScoreResult",
     "Sequence",
+    "Server",
+    "ServerStartError",
     "ShardInfo",
     "TableInfo",
     "TensorResult",
@@ -78,4 +81,5 @@ __all__ = [
     "UnimplementedError",
     "UpdateResult",
     "VersionInfo",
+    "serve",
 ]
