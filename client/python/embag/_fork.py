@@ -16,6 +16,7 @@ import weakref
 from typing import Protocol
 
 import grpc
+import grpc.aio
 
 from embag._errors import FailedPreconditionError
 
@@ -108,9 +109,11 @@ class _Process:
         setting = os.environ.get("GRPC_ENABLE_FORK_SUPPORT") or "1"
         if self._has_connected and setting.lower() not in ("1", "t", "true", "y", "yes"):
             return "after a call, with GRPC_ENABLE_FORK_SUPPORT off; unset that variable"
-        if self._has_connected and _asyncio_poller_runs():
-            gc.collect()  # It may be kept only by calls that have ended.
-        if _asyncio_poller_runs():
+        if self._has_connected and (poller := _asyncio_poller()):
+            gc.collect()  # Frees the channels that only finished calls still refer to.
+            if not _asyncio_channel_exists():
+                poller.join(_PATIENCE_SECONDS)  # gRPC stops this thread but does not wait for it.
+        if _asyncio_poller():
             return "while an AsyncClient or another grpc.aio channel was open; close that first"
         if self._uses or _a_thread_is_in_grpc():
             return "while another thread was in a gRPC call; fork before that call, or after it"
@@ -126,9 +129,15 @@ def _a_thread_is_in_grpc() -> bool:
     )
 
 
-def _asyncio_poller_runs() -> bool:
+def _asyncio_poller() -> threading.Thread | None:
     """grpc.aio keeps this thread in gRPC, with no frame there, while it has any channel."""
-    return any(thread.name.endswith("(_poll_wrapper)") for thread in threading.enumerate())
+    return next((t for t in threading.enumerate() if t.name.endswith("(_poll_wrapper)")), None)
+
+
+def _asyncio_channel_exists() -> bool:
+    """Counts those of other libraries too, and servers, since they keep the same thread."""
+    kinds = [*grpc.aio.Channel.__subclasses__(), *grpc.aio.Server.__subclasses__()]
+    return any(type(each) in kinds for each in gc.get_referrers(*kinds))
 
 
 process = _Process()

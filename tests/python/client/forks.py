@@ -4,6 +4,7 @@ import asyncio
 import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import embag
@@ -113,6 +114,18 @@ def after_asyncio_run(address):
     wait = fork(lambda: asyncio.run(use(1)))
     asyncio.run(use(0))
     wait()
+
+
+def slow_poller(address):
+    """On a busy machine, grpc.aio's thread is still ending when the program forks."""
+    run = threading.Thread.run
+
+    def run_and_linger(thread):
+        run(thread)
+        time.sleep(0.3)
+
+    threading.Thread.run = run_and_linger
+    after_asyncio_run(address)
 
 
 def open_async_client(address):

@@ -41,7 +41,13 @@ def outcomes(program, address, **env):
 
 @pytest.mark.parametrize(
     ("program", "children"),
-    [("both_sides", 4), ("busy_threads", 3), ("merging_threads", 2), ("after_asyncio_run", 1)],
+    [
+        ("both_sides", 4),
+        ("busy_threads", 3),
+        ("merging_threads", 2),
+        ("after_asyncio_run", 1),
+        ("slow_poller", 1),
+    ],
 )
 def test_parent_and_children_each_get_their_own_rows(shop, program, children):
     assert outcomes(program, shop.address) == ["works"] * children
