@@ -184,7 +184,7 @@ def test_a_collection_with_its_own_forward_or_inner_hooks_keeps_them(client):
 def test_torchscript_is_refused(client):
     """It is here because the main suite's PyTorch has no TorchScript."""
     model = torch.nn.ModuleDict({"item": torch.jit.script(torch.nn.Embedding(ROWS, 8))})
-    with pytest.raises(embag.UnimplementedError, match=r"'item'.* no remote twin"):
+    with pytest.raises(embag.UnimplementedError, match=r"'item'.* no remote equivalent"):
         replace_embeddings(model, client)
     with pytest.raises(embag.UnimplementedError, match="cannot be traced"):
         torch.jit.trace(Embedding(client, "item"), torch.tensor([1]))

@@ -1,4 +1,4 @@
-"""TLS, tokens and metadata, as gRPC takes them. No message here shows a secret."""
+"""Turns TLS files, tokens and metadata into gRPC's arguments. No error here shows a secret."""
 
 import codecs
 import contextlib
@@ -25,10 +25,10 @@ _MAX_TOKEN_BYTES = 4096  # gRPC's servers take 8 KiB of metadata in all.
 
 @dataclass(frozen=True, kw_only=True)
 class Tls:
-    """How to speak TLS. The files are PEM, and are read at the client's first call.
+    """TLS settings. The files are PEM, and are read at the client's first call.
 
     Attributes:
-        ca_file: The authorities to trust, in place of the system's.
+        ca_file: The certificate authorities to trust, instead of the system's.
         cert_file, key_file: The client's own certificate chain and private key, for mutual TLS.
         server_name: The name that the server's certificate must hold, if not the address's host.
     """
@@ -48,14 +48,14 @@ class Tls:
 
 
 def credentials(tls: Tls) -> grpc.ChannelCredentials:
-    authorities = _read_pem(tls.ca_file, "ca_file") if tls.ca_file else _systems_authorities()
+    authorities = _read_pem(tls.ca_file, "ca_file") if tls.ca_file else _system_ca_bundle()
     key, chain = _read_pem(tls.key_file, "key_file"), _read_pem(tls.cert_file, "cert_file")
     _check_files(tls, authorities or b"")
     return grpc.ssl_channel_credentials(authorities, key, chain)
 
 
 class Bearer:
-    """A client's token, if it has one. A file is read again at intervals, to follow a rotation."""
+    """A client's token, if any. A token file is reread every few seconds, so it can be rotated."""
 
     def __init__(self, token: str | None, token_file: File | None) -> None:
         self._file = token_file
@@ -65,13 +65,13 @@ class Bearer:
     def metadata(self) -> _Metadata:
         if self._file is not None and time.monotonic() - self._read_at >= _REREAD_SECONDS:
             self._read_at = time.monotonic()
-            with contextlib.suppress(InvalidArgumentError):  # It may be halfway replaced.
+            with contextlib.suppress(InvalidArgumentError):  # The file may be half written.
                 self._metadata = _metadata_of(None, self._file)
         return self._metadata
 
 
 def check_metadata(metadata: Metadata) -> tuple[tuple[str, str | bytes], ...]:
-    """A call's own headers. gRPC would refuse unfit ones too, but with the value in its message."""
+    """Checks a call's metadata. gRPC checks it too, but its error would show the value."""
     try:
         pairs = metadata.items() if isinstance(metadata, Mapping) else metadata
         checked = tuple((str.lower(key), value) for key, value in pairs)
@@ -121,9 +121,9 @@ def _first_token_in(path: File) -> str:
     return token.decode()
 
 
-def _systems_authorities() -> bytes | None:
-    """Left to itself, gRPC trusts a list that it ships, which lacks a company's own authorities."""
-    if named := os.environ.get("SSL_CERT_FILE"):  # ssl would pass over one that is missing.
+def _system_ca_bundle() -> bytes | None:
+    """By default gRPC trusts only its built-in list, which lacks a company's own authorities."""
+    if named := os.environ.get("SSL_CERT_FILE"):  # ssl would ignore a missing file.
         return _read_pem(named, "SSL_CERT_FILE")
     return _read_pem(ssl.get_default_verify_paths().cafile, "the system's authorities in")
 
@@ -142,7 +142,7 @@ def _read(path: File, what: str, most_bytes: int = -1) -> bytes:
 
 
 def _check_files(tls: Tls, authorities: bytes) -> None:
-    """gRPC would report each of these faults as a server that cannot be reached."""
+    """Names a bad TLS file, which gRPC would report only as an unreachable server."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if tls.ca_file:
         try:

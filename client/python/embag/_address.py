@@ -1,4 +1,4 @@
-"""What a gRPC address says of where its calls go."""
+"""Reads a gRPC address: whether it is on this machine, and how many servers it names."""
 
 import ipaddress
 import socket
@@ -11,7 +11,7 @@ def is_local(address: str) -> bool:
 
 
 def count_servers(address: str) -> int:
-    """A name's IPv4 and IPv6 addresses count as one server, and so does an unknown name."""
+    """A name's IPv4 and IPv6 addresses count as one server, as does an unresolved name."""
     hosts = _hosts(address)
     if len(hosts) != 1 or _is_loopback(hosts[0]):
         return max(len(hosts), 1)

@@ -1,9 +1,8 @@
-"""Turns what callers hold into the wire's arrays, refusing whatever would change a value.
+"""Converts the caller's lists, arrays and tensors to wire arrays, without changing any value.
 
-Every id, key, weight, length, index and row passes through here. A `to_` function reads the shape,
-from whatever `unwrap` takes, and an `as_` function the elements. Loops over ids run inside numpy or
-the interpreter's C code, unless a list mixes kinds or is about to be refused. `name` is what a
-message calls the argument.
+Every id, key, weight, length, index and row passes through here. A `to_` function checks the shape,
+and an `as_` function checks the elements. Loops over ids run in numpy or in the interpreter's C
+code, unless a list mixes types or is invalid. `name` is the argument's name in error messages.
 """
 
 import array
@@ -132,7 +131,7 @@ def integer(value: Any, name: str, lowest: int, highest: int) -> int:
 
 
 def flag(value: Any, name: str) -> bool:
-    """Refuses what is only true by Python's rules, such as "false"."""
+    """Takes True, False, 0, 1 or None. Refuses other values, such as the string "false"."""
     if value is False:
         return False
     if value is not None and not (isinstance(value, int | np.bool_) and value in (0, 1)):
@@ -153,7 +152,7 @@ def _has_length(unwrapped: Any) -> bool:
 
 
 def _scalar(value: Any, name: str) -> Any:
-    """Unwraps one element of a list, which may itself be a tensor, or masked."""
+    """Unwraps one element of a list. The element may itself be a tensor, or be masked."""
     if type(value) is int:
         return value
     value = unwrap(value, name)
@@ -184,15 +183,15 @@ def _to_any_rank(values: Any, name: str, convert: _Convert, outer_rank: int = 0)
             raise InvalidArgumentError(f"{name} has over {_MAX_RANK} dimensions")
         if not set(map(type, values)) <= {list, tuple}:
             parts = [_to_any_rank(v, f"{name}[{i}]", convert, rank) for i, v in enumerate(values)]
-            shape += _the_one({part.shape for part in parts}, name)
+            shape += _common_size({part.shape for part in parts}, name)
             return convert(np.concatenate(parts, axis=None), name).reshape(shape)
-        shape.append(_the_one(set(map(len, values)), name))
+        shape.append(_common_size(set(map(len, values)), name))
         check_size(len(values) * shape[-1], name)
         values = functools.reduce(operator.iadd, values, [])
     return convert(values, name).reshape(shape)
 
 
-def _the_one(sizes: set[Any], name: str) -> Any:
+def _common_size(sizes: set[Any], name: str) -> Any:
     if len(sizes) > 1:
         raise InvalidArgumentError(f"{name} holds lists of different lengths")
     return sizes.pop()
@@ -221,7 +220,7 @@ def _reals(values: list[Any], name: str) -> list[Any]:
 def _as_numbers(values: Flat, name: str) -> Array:
     result = np.asarray(_reals(values, name)) if isinstance(values, list) else values
     if not _is_real(result) or result.itemsize > 8:
-        raise InvalidArgumentError(f"{name} has the type {result.dtype}, which no table takes")
+        raise InvalidArgumentError(f"{name} has the type {result.dtype}, which no table can store")
     if result.nbytes >= _MAX_BYTES:
         raise ResourceExhaustedError(
             f"{name} has {result.nbytes} bytes, but a message holds under {_MAX_BYTES}; "
@@ -252,7 +251,7 @@ def _read_python_integers(values: list[Any], name: str, highest: int) -> Array:
         for code, dtype in [("q", "<i8"), ("Q", "<u8")]:
             with contextlib.suppress(struct.error):
                 return np.frombuffer(struct.Struct(f"<{len(values)}{code}").pack(*values), dtype)
-    # One is bad or wrapped, or negative numbers stand beside unsigned hashes.
+    # An element is invalid or wrapped, or the list mixes negative numbers and unsigned hashes.
     checked = [integer(value, f"{name}[{i}]", -(2**63), highest) for i, value in enumerate(values)]
     return np.array(list(map(signed_bits, checked)), np.int64)
 

@@ -1,11 +1,13 @@
-"""Every call, without the waiting: each function makes a request and says how to read its reply.
+"""One function for each call. It builds the request and says how to decode the reply.
 
-The clients turn these functions into their methods, signatures and docstrings included.
+Nothing here touches the network. Both clients wrap these functions as their methods, with the same
+signatures and docstrings.
 """
 
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -55,7 +57,7 @@ class Call(Generic[Result]):
     decode: Callable[[bytes], Result]
     timeout: float | None  # None leaves it to the client.
     metadata: Metadata | None
-    lookup: Lookup | None = None  # If it is one.
+    lookup: Lookup | None = None  # Set if the call is a Lookup, so that it can be merged.
 
 
 def lookup(
@@ -72,12 +74,12 @@ def lookup(
     timeout: float | None = None,
     metadata: Metadata | None = None,
 ) -> Call[LookupResult]:
-    """Pools each feature's bags into one vector a bag. All features read one version.
+    """Pools each bag of each feature into one vector. All features read the same version.
 
-    `concat` lays the features side by side in one array, [batch, sum of widths].
-    `list_missing` fills the result's `missing_positions`. With `min_revision`, which needs a
-    version, a server that has taken fewer updates raises UnavailableError.
-    `writable=False` spares a copy: the embeddings are then read-only views of the reply.
+    `concat` returns the features side by side in one array, [batch, sum of widths]. `list_missing`
+    fills the result's `missing_positions`. `min_revision` needs a version, and raises
+    UnavailableError if the server has applied fewer updates to it. `writable=False` saves a copy:
+    the embeddings are then read-only views of the reply.
     """
     request = _request(LOOKUP, client, model, version)
     request.output_dtype = _encode_output_dtype(output_dtype)
@@ -109,9 +111,9 @@ def score(
 ) -> Call[ScoreResult]:
     """Scores each candidate's row of `table` against each query.
 
-    `query` is a Feature or a list of them, which are pooled and added up, with a query for each
-    bag. Or it is vectors, [width] or [queries, width]; `vectors` adds such to features.
-    `candidates` is one list of ids or keys for all queries, or a list for each.
+    `query` is a Feature or a list of Features: they are pooled and added up, giving one query for
+    each bag, and `vectors` is added to that sum. `query` may instead be an array, [width] or
+    [queries, width]. `candidates` is one list of ids or keys for all queries, or a list for each.
     `bias_table` has width 1, and its value for a candidate is added to the score.
     """
     request = _request(_SCORE, client, model, version, table=table, bias_table=bias_table)
@@ -143,8 +145,8 @@ def top_k(
 ) -> Call[TopKResult]:
     """Finds each query's `k` best rows, among the `candidates` or else in the whole table.
 
-    `exclude` is one list of ids or keys for all queries, or a list for each. The rest is as in
-    `score`. `ids_are_hashed_keys` is about `candidates` and `exclude`.
+    `exclude` is one list of ids or keys for all queries, or a list for each. `ids_are_hashed_keys`
+    applies to `candidates` and `exclude`. The other arguments are as in `score`.
     """
     request = _request(_SCORE, client, model, version, table=table, bias_table=bias_table)
     _encode_scoring(query, vectors, metric, on_missing, min_revision, request)
@@ -157,10 +159,7 @@ def top_k(
         request.exclude_lengths = _score.encode_lists(
             exclude, "exclude", ids_are_hashed_keys, request.exclude
         )
-
-    def decode(reply: Message) -> TopKResult:
-        return _score.decode_top_k(reply, candidates is not None)
-
+    decode = partial(_score.decode_top_k, has_candidates=candidates is not None)
     return _call(_SCORE, request, decode, timeout, metadata)
 
 
@@ -217,7 +216,7 @@ def reduce_rows(
     names = [reductions] if isinstance(reductions, str) else reductions
     request.reductions.extend([_wire.REDUCTION.number(name) for name in names])
     if rows is not None:
-        request.rows.SetInParent()  # No rows is not the same as all of them.
+        request.rows.SetInParent()  # An empty list differs from None, which means every row.
         encode_ids(_arrays.to_flat(rows, "rows", _arrays.as_ids), request.rows)
         request.rows.ids_are_hashed_keys = _arrays.flag(ids_are_hashed_keys, "ids_are_hashed_keys")
 
@@ -237,7 +236,7 @@ def sample_keys(
     timeout: float | None = None,
     metadata: Metadata | None = None,
 ) -> Call[TensorResult]:
-    """Gives up to `count` keys that a keyed table holds, as int64. A text key comes as its hash."""
+    """Returns up to `count` keys of a keyed table, as int64. A text key comes as its hash."""
     request = _request(_SAMPLE_KEYS, client, model, version, table=table)
     request.count = _arrays.integer(count, "count", 0, 2**32 - 1)
 
@@ -282,10 +281,11 @@ def update_rows(
     timeout: float | None = None,
     metadata: Metadata | None = None,
 ) -> Call[UpdateResult]:
-    """Sets, inserts and erases rows on one server, all or none. Needs the admin token.
+    """Sets, inserts and erases rows on one server, atomically. Needs the admin token.
 
-    It is never repeated. After UnavailableError or DeadlineExceededError it may have been applied;
-    with `if_revision`, a second try then raises AbortedError in place of applying it twice.
+    The client never retries an update. After UnavailableError or DeadlineExceededError, the update
+    may or may not have been applied. Pass `if_revision` to make your own retry safe: it then raises
+    AbortedError instead of applying the update twice.
     """
     if client._server_count > 1:
         raise FailedPreconditionError(
@@ -351,7 +351,7 @@ def _encode_scoring(
     elif vectors is None:
         _score.encode_vectors(cast(ArrayLike, query), "query", request.vectors)
     else:
-        raise InvalidArgumentError("vectors is added to features, but query holds none")
+        raise InvalidArgumentError("query is already an array, so vectors must be None")
     if vectors is not None:
         _score.encode_vectors(vectors, "vectors", request.vectors)
     request.metric = _wire.METRIC.number(metric)

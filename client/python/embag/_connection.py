@@ -1,4 +1,4 @@
-"""A client's channels, and the two ways to wait for a call."""
+"""A client's gRPC channels, and the wrappers that make blocking and async methods of `_calls`."""
 
 import copy
 import dataclasses
@@ -62,7 +62,7 @@ class Connection(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._lock = threading.Lock()  # Guards the two below, and the channels' stubs.
-        self._channels: dict[Any, Any] = {}  # Each kind of client has its own layout.
+        self._channels: dict[Any, Any] = {}  # Client and AsyncClient store different values.
         self._closed = False
         self._merger = Merger()
         _fork.process.add(self)
@@ -84,7 +84,7 @@ class Connection(Settings):
         return self.__deepcopy__({})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Connection":
-        """It stays in the process, so it may have the token."""
+        """Unlike a pickle, a copy stays in this process, so it keeps the token."""
         other = object.__new__(type(self))
         other.__setstate__(copy.deepcopy(self._arguments(), memo))
         return other
@@ -116,11 +116,11 @@ class Connection(Settings):
         return stub(request, timeout=timeout, metadata=metadata, wait_for_ready=self.wait_for_ready)
 
     def _find_or_open(self) -> Channel:
-        """Returns the channel for this caller, who holds the lock."""
+        """Returns the channel for this caller. The lock must be held."""
         raise NotImplementedError
 
     def _stop_calls(self) -> dict[Any, Any]:
-        """Returns the channels that are left to close."""
+        """Refuses further calls, and returns the channels for the caller to close."""
         with self._lock:
             channels, self._channels, self._closed = self._channels, {}, True
             return channels
@@ -130,7 +130,7 @@ class Connection(Settings):
 
     def _disown(self) -> object:
         channels, self._channels, self._lock = self._channels, {}, threading.Lock()
-        self._merger = Merger()  # Those who wait in the old one are threads of the parent.
+        self._merger = Merger()  # The old one's waiting threads exist only in the parent.
         return channels
 
 

@@ -1,7 +1,8 @@
-"""Takes values out of other libraries' containers, and refuses the entries that hold none.
+"""Reads values from numpy, PyTorch, Arrow, pandas and Polars containers, and refuses nulls.
 
-`numpy.asarray` alone would uncover what is masked, and turn a null into NaN or into another value.
-No library is imported here: whoever holds one's container has imported it.
+`numpy.asarray` alone would expose masked entries, and turn a null into NaN or another value. This
+module imports none of the optional libraries: a caller who passes one's container has already
+imported it.
 """
 
 import array
@@ -16,13 +17,13 @@ from embag._errors import Error, InvalidArgumentError, ResourceExhaustedError
 MAX_ELEMENTS = 2**28  # Of 8 bytes each. A protobuf message ends at 2 GiB.
 TEXT = (str, bytes, bytearray)
 
-_WAY_OUT = "leave such entries out, or fill them (ids with the padding_id)"
+_NULL_HINT = "leave such entries out, or fill them (ids with the padding_id)"
 
 
 def unwrap(value: Any, name: str) -> Any:
-    """Returns a plain array that holds no objects, a list, or else one element.
+    """Returns a plain numpy array without objects, a list, or a single element.
 
-    A list's elements are still to be unwrapped and checked, and a null among them may be None.
+    The caller must still unwrap and check a list's elements, which may include None.
     """
     if type(value) is not np.ndarray and type(value) is not list:
         try:
@@ -65,7 +66,7 @@ def _from_any(value: Any, name: str) -> Any:
         return value
     if isinstance(value, np.ndarray):
         if np.ma.is_masked(value):
-            raise InvalidArgumentError(f"{name} is a masked array; {_WAY_OUT}")
+            raise InvalidArgumentError(f"{name} is a masked array; {_NULL_HINT}")
         return np.asarray(value)
     if isinstance(value, memoryview) and value.format in ("B", "c"):
         raise InvalidArgumentError(
@@ -87,7 +88,7 @@ def _from_torch(tensor: Any, name: str, torch: Any) -> Any:
         return list(tensor.unbind())
     if isinstance(tensor, torch.masked.MaskedTensor):
         if not tensor.get_mask().all():
-            raise InvalidArgumentError(f"{name} is a masked tensor; {_WAY_OUT}")
+            raise InvalidArgumentError(f"{name} is a masked tensor; {_NULL_HINT}")
         tensor = tensor.get_data()
     if tensor.is_quantized:
         tensor = tensor.dequantize()
@@ -108,7 +109,7 @@ def _from_arrow(value: Any, name: str, arrow: Any) -> Any:
     if isinstance(value, arrow.DictionaryArray):
         value = value.dictionary_decode()
     if value.null_count:
-        raise InvalidArgumentError(f"{name} holds {value.null_count} null; {_WAY_OUT}")
+        raise InvalidArgumentError(f"{name} holds {value.null_count} null; {_NULL_HINT}")
     if arrow.types.is_integer(value.type) or arrow.types.is_floating(value.type):
         return value.to_numpy()
     is_list = type(value) in (arrow.ListArray, arrow.LargeListArray, arrow.FixedSizeListArray)
@@ -126,7 +127,7 @@ def _from_pandas(value: Any, name: str, pandas: Any) -> Any:
     if not hasattr(value, "__array__"):
         return value
     if nulls := np.count_nonzero(pandas.isna(value)):
-        raise InvalidArgumentError(f"{name} holds {nulls} null; {_WAY_OUT}")
+        raise InvalidArgumentError(f"{name} holds {nulls} null; {_NULL_HINT}")
     return np.asarray(value)
 
 

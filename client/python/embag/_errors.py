@@ -10,7 +10,7 @@ class Error(Exception):
 
 
 class InvalidArgumentError(Error, ValueError):
-    """The call contradicts itself or its table."""
+    """An argument is invalid, or does not fit the table."""
 
     code = grpc.StatusCode.INVALID_ARGUMENT
 
@@ -28,31 +28,31 @@ class NotFoundError(Error, LookupError):
 
 
 class FailedPreconditionError(Error):
-    """The call needs a table with keys or one without, or a server that takes updates."""
+    """The table, server or client cannot take this call, such as a Gather on a keyed table."""
 
     code = grpc.StatusCode.FAILED_PRECONDITION
 
 
 class ResourceExhaustedError(Error):
-    """The call is over a limit, so a retry is futile; or an update found no room."""
+    """The call exceeds a limit, or the server has no room for an update. Do not retry as is."""
 
     code = grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
 class UnavailableError(Error, ConnectionError):
-    """No server could answer, retries included. An update may have been applied all the same."""
+    """No server could answer, even after retries. An update may still have been applied."""
 
     code = grpc.StatusCode.UNAVAILABLE
 
 
 class DeadlineExceededError(Error, TimeoutError):
-    """The timeout passed. An update may have been applied all the same."""
+    """The timeout passed. An update may still have been applied."""
 
     code = grpc.StatusCode.DEADLINE_EXCEEDED
 
 
 class AbortedError(Error):
-    """The version does not stand at `if_revision`, so nothing was changed."""
+    """The version's revision is not `if_revision`, so nothing was changed."""
 
     code = grpc.StatusCode.ABORTED
 
@@ -70,7 +70,7 @@ class PermissionDeniedError(Error, PermissionError):
 
 
 class UnimplementedError(Error, NotImplementedError):
-    """This server lacks the call."""
+    """The server, or a remote layer, does not support this operation."""
 
     code = grpc.StatusCode.UNIMPLEMENTED
 

@@ -1,4 +1,4 @@
-"""A feature as callers give it, and its way onto the wire."""
+"""The Feature that callers build, and its encoding as protobuf bytes."""
 
 import functools
 from dataclasses import KW_ONLY, dataclass, fields
@@ -23,9 +23,9 @@ _IDS, _LENGTHS, _BAG_SIZE, _WEIGHTS = (
 
 @dataclass(frozen=True)
 class Sequence:
-    """Cuts each bag to `length` ids, once its padding is left out.
+    """Truncates each bag to `length` ids, after dropping its padding ids.
 
-    Under the pooling "none" the result is then [batch, length, width], filled up with zeros.
+    With the pooling "none", the result is then [batch, length, width], padded with zeros.
     """
 
     length: int
@@ -36,7 +36,7 @@ class Sequence:
 
 @dataclass(frozen=True, eq=False)
 class Feature:
-    """A batch of bags of ids into one table. It is read, and checked, by the call that takes it.
+    """A batch of bags of ids for one table. Its fields are checked when it is used in a call.
 
     Give a table, as in Feature("item", ids), or one of the model's named features, as in
     Feature(name="history", ids=ids).
@@ -49,8 +49,8 @@ class Feature:
         offsets: Where each bag starts, from 0.
         include_last_offset: Required with `offsets`: whether a last one marks the end of the ids.
         weights: One for each id, flat or shaped as `ids`.
-        pooling, padding_id, on_missing, sequence: None leaves each to the named feature, and then
-            to what the table declares.
+        pooling, padding_id, on_missing, sequence: If None, the named feature's setting applies, or
+            else the table's.
         normalize: Scale each result row to unit length.
         shared: With `concat`: one bag, pooled once and repeated in every row.
         ids_are_hashed_keys: `ids` are text keys already hashed, with XXH3-64 and seed 0.
@@ -80,7 +80,10 @@ _set_all_fields = Feature.__init__
 
 @functools.wraps(_set_all_fields)
 def _set_given_fields(self: Feature, table: Any = None, ids: Any = None, **given: Any) -> None:
-    """The class holds the defaults. To set each field would cost more than to encode a feature."""
+    """Sets only the given fields, and leaves the defaults to the class attributes.
+
+    The dataclass's own __init__ sets every field, which takes longer than encoding the feature.
+    """
     if type(self) is not Feature or (given and not _FIELDS.issuperset(given)):
         # A subclass may have attributes of its own, and an unknown field gets the usual TypeError.
         return _set_all_fields(self, table, ids, **given)
@@ -92,14 +95,14 @@ Feature.__init__ = _set_given_fields  # type: ignore[method-assign]
 
 
 class Layout:
-    """All of a checked feature but its ids, which take `id_bytes`. It never changes.
+    """A checked, encoded feature without its ids, which take `id_bytes` bytes. Immutable.
 
     Attributes:
         settings: The serialised fields that do not describe the bags.
-        are_keys: Whether the ids are text keys, each a whole field, and not an array.
-        bag_size: 0 unless it gives the bags.
-        header: What stands between the tag of a field that holds the feature, and its ids.
-        merge_key: The same for features that can be merged. None for one that cannot.
+        are_keys: Whether the ids are text keys, each encoded as a field, and not one array.
+        bag_size: 0 if the bags are given by `lengths`, or not at all.
+        header: The bytes between the feature's field tag and its ids.
+        merge_key: Equal for features that can be merged. None if this one cannot be merged.
     """
 
     def __init__(
@@ -152,9 +155,10 @@ def encode_feature(feature: Feature) -> EncodedFeature:
 
 @functools.lru_cache(maxsize=4096, typed=True)
 def _layout_of_matrix(shape: tuple[int, ...], **others: Any) -> Layout:
-    """Spares the usual feature, an int64 array with a bag in each row, all other work.
+    """The cached fast path for the usual feature: an int64 array with a bag in each row.
 
-    Raises TypeError if there is more to encode or to check, as the cache does for a list or array.
+    Raises TypeError if the feature needs the general path. The cache raises the same for an
+    unhashable field, such as a list.
     """
     feature, count = Feature(**others), shape[0] * shape[1]
     arrays = feature.lengths, feature.offsets, feature.bag_size, feature.weights
@@ -195,14 +199,14 @@ def _encode_any(feature: Feature) -> EncodedFeature:
         b"" if lengths is None else lengths.astype("<u4").tobytes(),
         b"" if feature.weights is None else _weights(feature, Bags(values, lengths)).tobytes(),
         are_keys=are_keys,
-        # If the bags do not fit the ids, a neighbour's could hide that fault from the server.
+        # Merged with other bags, bags that do not match their ids could pass the server's check.
         can_merge=bags_fit and not feature.shared,
     )
     return layout, data
 
 
 def frame_features(features: list[EncodedFeature], tag: bytes) -> list[bytes]:
-    """The pieces of a repeated field that holds them."""
+    """Returns the byte strings that, joined, make a repeated field of these features."""
     pieces: list[bytes] = []
     for layout, ids in features:
         pieces += tag, layout.header, ids
@@ -270,7 +274,7 @@ def _lengths(feature: Feature, ids: Bags) -> Array | None:
         return ids.lengths
     lengths = _arrays.to_flat(feature.lengths, "lengths", _arrays.as_int64)
     if len(lengths):
-        position = int(lengths.view("<u8").argmax())  # Read so, negative ones are the largest.
+        position = int(lengths.view("<u8").argmax())  # As unsigned, a negative one is the largest.
         _arrays.integer(int(lengths[position]), f"lengths[{position}]", 0, _MAX_LENGTH)
     return lengths
 

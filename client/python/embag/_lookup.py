@@ -1,7 +1,7 @@
-"""A lookup's request and reply as bytes.
+"""Encodes Lookup requests and decodes their replies, mostly without protobuf.
 
-Protobuf's objects would copy each array twice more, and cost more than gRPC does. So the arrays
-are framed and found here, and protobuf gets only the small fields.
+Protobuf's objects would copy each array twice more, which costs more than gRPC itself. So this
+module writes and locates the arrays, and protobuf handles only the small fields.
 """
 
 import functools
@@ -40,7 +40,7 @@ _TENSOR_HEADER = re.compile(
 class Lookup(NamedTuple):
     """A checked request."""
 
-    settings: bytes  # Its fields, but for `features` and `list_missing`.
+    settings: bytes  # Its encoded fields, except `features` and `list_missing`.
     features: list[EncodedFeature]
     concat: bool
     list_missing: bool
@@ -55,7 +55,7 @@ class Lookup(NamedTuple):
         views: list[Array] = [np.ndarray(shape, dtype, reply, at) for shape, dtype, at in places]
         # One copy of the whole reply would be so large that malloc gave it fresh pages each time.
         embeddings = list(map(np.ndarray.copy, views)) if self.writable else views
-        # Protobuf reads the rest, and with that any tensor that is written in another way.
+        # Protobuf parses the rest, including any tensor that _TENSOR_HEADER did not match.
         rest = LOOKUP.parse(reply[end:])
         embeddings += map(decode_tensor, rest.embeddings)
         missing = list(rest.missing)
@@ -65,7 +65,7 @@ class Lookup(NamedTuple):
 
 
 class _Framing(NamedTuple):
-    """Where a reply's leading embeddings lie."""
+    """Where the embeddings at the start of a reply are."""
 
     headers: tuple[bytes, ...]
     reader: struct.Struct  # Reads the headers, and skips the data.
@@ -76,13 +76,13 @@ class _Framing(NamedTuple):
         return not has_more and self.reader.unpack_from(reply) == self.headers
 
 
-# By the reply's size. A program's replies are mostly alike, and to compare their headers is much
-# quicker than to parse them.
+# A cache, keyed by the reply's size. A program's replies mostly have the same shapes, and comparing
+# headers is much faster than parsing them.
 _framings: dict[int, _Framing] = {}
 
 
 def _find_embeddings(reply: bytes) -> tuple[list[_Place], int]:
-    """Returns their places, and where the last ends."""
+    """Returns each embedding's shape, type and offset, and the offset after the last."""
     framing = _framings.get(len(reply))
     if framing is None or not framing.fits(reply):
         if len(_framings) >= _MAX_FRAMINGS:
@@ -106,7 +106,7 @@ def _parse_framing(reply: bytes) -> _Framing:
 
 @functools.lru_cache(maxsize=4096)
 def _read_header(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], int] | None:
-    """Gives the shape, the type and the size of the data, unless they contradict one another."""
+    """Returns the tensor's shape, type and size in bytes, or None if they are inconsistent."""
     found = _TENSOR_HEADER.fullmatch(header)
     assert found is not None
     tensor_size, size = _read_varint(found[1]), _read_varint(found[3])

@@ -1,4 +1,4 @@
-"""What calls return. Every array is aligned, in C order, and by default the caller's own."""
+"""What calls return. Every array is aligned and in C order, and is a copy by default."""
 
 import functools
 import math
@@ -21,11 +21,11 @@ class LookupResult:
     embeddings: list[Array]  # [batch, width] for each feature, or one array under `concat`.
     missing: list[int]  # For each feature, how many of its ids the table lacks.
     version: int  # The version that every feature read.
-    revision: int  # How many updates that version has taken.
-    # With `list_missing`: for each feature, where those ids stand among its ids, laid end to end.
+    revision: int  # How many updates have been applied to that version.
+    # With `list_missing`: for each feature, the positions of the missing ids in its flat ids.
     missing_positions: list[Array] | None = None
-    # Empty unless some feature has a sequence. Then for each feature None, or if it has one, how
-    # many ids were kept of each bag.
+    # Empty unless some feature has a sequence. Otherwise, for each feature: how many ids of each
+    # bag were kept, or None if the feature has no sequence.
     lengths: list[Array | None] = field(default_factory=list)
 
 
@@ -64,13 +64,13 @@ class TableInfo:
     keyed: bool
     key_type: Literal["int", "text"] | None
     id_mapping: Literal["mod", "mod_unsigned", "farmhash"] | None
-    pooling_unknown: bool = False  # A feature must name a pooling, unless no bag has over one id.
-    hash_mask: str | None = None  # Under "farmhash": the text that has row 0 to itself.
+    pooling_unknown: bool  # If true, a feature with more than one id in a bag must name a pooling.
+    hash_mask: str | None  # With "farmhash": the only key that maps to row 0.
 
 
 @dataclass(frozen=True)
 class FeatureInfo:
-    """One of a model's named features. A setting is None where it leaves that to the table."""
+    """One of a model's named features. A setting is None if the table's setting applies."""
 
     name: str
     table: str
@@ -90,10 +90,10 @@ class VersionInfo:
 
 @dataclass(frozen=True)
 class LoadFailure:
-    """Something on disk that is not being served. The server keeps trying it."""
+    """A version or delta file that failed to load. The server keeps retrying it."""
 
     version: int
-    delta: int | None  # The delta file at which a loaded version is stuck; None for the version.
+    delta: int | None  # The number of the delta file that failed, or None if the version did.
     message: str
 
 
@@ -111,10 +111,10 @@ class ModelInfo:
     revision: int
     fingerprint: str
     tables: Mapping[str, TableInfo]
-    versions: tuple[VersionInfo, ...] = ()  # One for each of `loaded_versions`.
-    failures: tuple[LoadFailure, ...] = ()
-    shard: ShardInfo | None = None
-    features: Mapping[str, FeatureInfo] = field(default_factory=dict)
+    versions: tuple[VersionInfo, ...]  # One for each of `loaded_versions`.
+    failures: tuple[LoadFailure, ...]
+    shard: ShardInfo | None
+    features: Mapping[str, FeatureInfo]
 
 
 def decode_tensor(tensor: Message) -> Array:

@@ -1,4 +1,4 @@
-"""Score's queries and lists on their way onto the wire, and its results on their way back."""
+"""Encodes the queries and id lists of a Score call, and decodes its results."""
 
 import itertools
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from embag._errors import Error, InvalidArgumentError
 from embag._feature import encode_ids
 from embag._wire import Message
 
-_HASH_OF_NO_TEXT = 0x2D06800538D394C2
+_HASH_OF_EMPTY_KEY = 0x2D06800538D394C2
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +28,10 @@ class TopKResult:
 
     ids: list[Array]  # A text key comes as its hash.
     scores: list[Array]
-    # If the table keeps its keys' text. A key is bytes unless it is UTF-8, and None if the table
-    # has got it only as a hash.
+    # None unless the table stores its keys' text. A key is str if it is UTF-8, otherwise bytes, and
+    # None if the table has only its hash.
     keys: list[list[str | bytes | None]] | None
-    positions: list[Array] | None  # Among the query's candidates, if there are any.
+    positions: list[Array] | None  # Indexes into the query's candidates, if any were given.
     version: int
     revision: int
 
@@ -48,9 +48,9 @@ def encode_vectors(vectors: ArrayLike, name: str, tensor: Message) -> None:
 
 
 def encode_lists(given: Ids, name: str, are_hashed: bool, rows: Message) -> bytes:
-    """Returns the lengths of a list for each query, or nothing for one list that they share."""
+    """Fills `rows`. Returns each query's list length, or b"" if all queries share one list."""
     ids, lengths = _arrays.to_bags(given, name, _arrays.as_ids)
-    rows.SetInParent()  # No rows is not the same as all of them.
+    rows.SetInParent()  # An empty list differs from an absent one, which means every row.
     encode_ids(ids, rows)
     rows.ids_are_hashed_keys = _arrays.flag(are_hashed, "ids_are_hashed_keys")
     return b"" if lengths is None else lengths.astype("<u4").tobytes()
@@ -88,6 +88,6 @@ def _split(data: bytes, dtype: str, spans: list[slice]) -> list[Array]:
 
 def _decode_key(text: bytes, key: int) -> str | bytes | None:
     try:
-        return text.decode() if text or key == _HASH_OF_NO_TEXT else None
+        return text.decode() if text or key == _HASH_OF_EMPTY_KEY else None
     except UnicodeDecodeError:
         return text

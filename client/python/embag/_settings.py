@@ -1,4 +1,4 @@
-"""What both clients are made from, and the gRPC options that follow from it."""
+"""The arguments of both clients, and the gRPC options derived from them."""
 
 import functools
 import json
@@ -23,18 +23,18 @@ class Settings:
     Attributes:
         address: HOST:PORT (calls go to each address of the name in turn), ipv4:A:PORT,B:PORT
             or unix:PATH.
-        model, version: For a call that names none. "" is the server's only model, and 0 its
+        model, version: Defaults for calls. "" is the server's only model, and 0 its
             current version.
         timeout: Seconds for a call that sets none, retries included. May be `math.inf`.
         retries: How often to repeat a read that ends in UNAVAILABLE, from 0 to 4.
         wait_for_ready: While no server can be reached, wait for one until the timeout.
-        merge_lookups: Small lookups that arrive while a like one is out go together, as one call,
-            when that ends. Each still gets its own result or error.
+        merge_lookups: While a small lookup is in flight, queue others with the same settings, and
+            send them as one call when it ends. Each still gets its own result or error.
         tls: True trusts the system's authorities; a `Tls` gives the details.
         token, token_file: The bearer token, or a file that holds it, read every few seconds.
             A client with `token` cannot be pickled.
-        allow_plaintext_token: Send the token without TLS to another machine too.
-        channel_options: gRPC's channel arguments, laid over the client's own.
+        allow_plaintext_token: Allow sending the token to another machine without TLS.
+        channel_options: gRPC's channel arguments, which override the client's own.
     """
 
     address: str = "127.0.0.1:50051"
@@ -91,7 +91,7 @@ class Settings:
 
     def _grpc_options(self) -> list[tuple[str, int | str]]:
         options: dict[str, int | str] = {
-            # The server has the limits, and flags to move them.
+            # The server limits message sizes, and has flags for that.
             "grpc.max_receive_message_length": -1,
             "grpc.max_send_message_length": -1,
             "grpc.service_config": json.dumps(self._service_config()),
@@ -105,7 +105,7 @@ class Settings:
             "grpc.use_local_subchannel_pool": 1,
         }
         if self._stays_on_this_machine():
-            options["grpc.enable_http_proxy"] = 0  # To a proxy, loopback is the proxy's own.
+            options["grpc.enable_http_proxy"] = 0  # A proxy would connect to its own loopback.
         if isinstance(self.tls, Tls) and self.tls.server_name:
             options["grpc.ssl_target_name_override"] = self.tls.server_name
         return list({**options, **self.channel_options}.items())

@@ -1,4 +1,4 @@
-"""How a tensor's name shortens to a table's, for the exporter and the layers alike."""
+"""Shortens a tensor's name to a table's name. The exporter and the layers must agree on it."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ _PACKED_WEIGHT = re.compile(r"_packed_params\.(_packed_weight|_packed_params\.0)
 
 
 def forms_of(name: str) -> list[str]:
-    """The shortest first."""
+    """Returns the names that the tensor may go by, shortest first."""
     bare = _INNER_WRAPPERS.sub("", _PACKED_WEIGHT.sub("weight", name))
     forms = [_WRAPPERS.sub("", bare), _WRAPPERS.sub("", name), name]
     forms = [*(form.removesuffix(".weight") for form in forms), name]
@@ -24,6 +24,6 @@ def forms_of(name: str) -> list[str]:
 
 
 def unshared(forms: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """Drops each form that two tensors have."""
+    """Drops each short name that more than one tensor could go by."""
     uses = Counter(form for candidates in forms.values() for form in set(candidates))
     return {name: [form for form in forms[name] if uses[form] == 1] for name in forms}

@@ -1,4 +1,4 @@
-"""Changes to a table's rows as callers give them, and their way onto the wire."""
+"""The RowUpdate that callers build, and its encoding."""
 
 from dataclasses import KW_ONLY, dataclass
 
@@ -13,13 +13,13 @@ from embag._wire import Message
 
 @dataclass(frozen=True, eq=False)
 class RowUpdate:
-    """Changes to one table. It is read, and checked, by the call that takes it.
+    """Changes to one table. Its fields are checked when it is used in a call.
 
     Attributes:
         ids: Flat: row numbers, or a keyed table's integer or text keys.
         rows: An array, a PyTorch tensor or lists, with a row for each id. A keyed table inserts the
             keys that it lacks. A table of floats rounds or quantises any floating-point type.
-        erase: In place of `rows`: a keyed table forgets the keys; a dense one's rows become zeros.
+        erase: Use instead of `rows`. A keyed table drops the keys; a dense table zeroes the rows.
         ids_are_hashed_keys: `ids` are text keys already hashed, with XXH3-64 and seed 0.
     """
 

@@ -25,7 +25,7 @@ _FIXED_WIDTH = (_Field.TYPE_SFIXED64, _Field.TYPE_FIXED32, _Field.TYPE_FLOAT)
 
 
 def _declare_arrays_as_bytes(file: descriptor_pb2.FileDescriptorProto) -> None:
-    """On the wire a packed fixed-width array and its bytes are alike, and bytes are set at once."""
+    """On the wire, a packed fixed-width array is like `bytes`, which protobuf sets faster."""
     for message in file.message_type:
         for field in message.field:
             if field.label == _Field.LABEL_REPEATED and field.type in _FIXED_WIDTH:
@@ -65,13 +65,13 @@ class Method:
 
 
 def serialize(message: str, **fields: object) -> bytes:
-    """Some of a message's fields. Joined to the bytes of its others, they make the message."""
+    """Encodes some fields of a message. Protobuf lets such pieces be concatenated."""
     data: bytes = _CLASSES[f"embag.v1.{message}"](**fields).SerializeToString()
     return data
 
 
 def tag(message: str, name: str) -> bytes:
-    """The tag of a field that is an unsigned number, or else has a length."""
+    """Returns the wire tag of a uint32 field or of a length-delimited field."""
     field = _CLASSES[f"embag.v1.{message}"].DESCRIPTOR.fields_by_name[name]
     return varint(field.number << 3 | (0 if field.type == _Field.TYPE_UINT32 else 2))
 
@@ -111,7 +111,9 @@ class Enum:
 
     def name(self, number: int) -> Any:
         if number != 0 and number not in self._names:
-            raise Error(f"the reply's {self._label} is {number}, which this client lacks; upgrade")
+            raise Error(
+                f"the reply's {self._label} is {number}, which this client lacks; upgrade embag"
+            )
         return self._names.get(number)
 
 

@@ -56,10 +56,10 @@ def with_own_forward():
         (with_own_forward, "has its own forward"),
         (lambda: nn.utils.parametrizations.weight_norm(nn.Embedding(100, 4)), "parametrizations"),
         (lambda: nn.utils.spectral_norm(nn.Embedding(100, 4)), "weight_orig"),
-        (lambda: torch.ao.nn.quantized.EmbeddingBag(100, 4), "quantized.* no remote twin"),
+        (lambda: torch.ao.nn.quantized.EmbeddingBag(100, 4), "quantized.* no remote equivalent"),
     ],
 )
-def test_a_layer_without_a_remote_twin_is_refused_unless_kept(client, make, reason):
+def test_a_layer_without_a_remote_equivalent_is_refused_unless_kept(client, make, reason):
     model = nn.ModuleDict({"item": local_bag(), "odd": make()})
     with pytest.raises(embag.UnimplementedError, match=f"'odd'.*{reason}.*'odd': None"):
         replace_embeddings(model, client)

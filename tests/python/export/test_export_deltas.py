@@ -160,7 +160,7 @@ def test_a_versions_deltas_count_in_any_case_and_never_past_a_gap(version, expor
         ({}, {"item.xxh3": "0" * 16}, "it is damaged"),
         ({}, {"item.encoding": "rowwise_uint8"}, "but the table as plain"),
         ({"item.keys": np.array([4])}, {}, "not among its 4 rows"),
-        ({"item.keys": np.array([0, 1])}, {}, "more or fewer keys"),
+        ({"item.keys": np.array([0, 1])}, {}, "the shape [1, 3], but 2 keys"),
         ({"user.erase": np.array([0])}, {}, "no such table"),
         ({"count": ROWS}, {}, "neither rows"),
     ],

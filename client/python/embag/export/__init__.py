@@ -42,25 +42,20 @@ def export(
     `source` is a PyTorch or Keras model, an array, a mapping of names to arrays or tensors (as in a
     state dict), a path, or an s3:// or gs:// URL. `Options` lists the options. `dry_run` shows what
     would be read, and writes nothing. `quiet` prints nothing. With `accept_changes`, servers take
-    the version although it differs in a way that breaks callers.
+    the new version even if it could break callers, for example by changing a table's width.
 
-    Raises ExportError, and then leaves `output` as it was.
+    Raises ExportError on failure, leaving `output` unchanged.
     """
     _check_keywords("export", options)
     with explained(source):
         # Imported late, so that a missing extra is explained like any other failure.
-        from embag.export.pipeline import rehearse, run
+        from embag.export.pipeline import preview_export, write_export
 
         if dry_run:
-            report = rehearse(source, Path(output), options)
+            report = preview_export(source, Path(output), options)
         else:
-            report = run(
-                source,
-                Path(output),
-                options,
-                show_progress=_shows_progress(quiet),
-                accept_changes=accept_changes,
-            )
+            flags = {"show_progress": _shows_progress(quiet), "accept_changes": accept_changes}
+            report = write_export(source, Path(output), options, **flags)
     if not quiet:
         print(report)
     return report
@@ -86,10 +81,10 @@ def export_delta(
         erase: For each table, the ids or keys to erase first, or the Path of a file of them.
         base: The model to check the delta against, if it is not in `output`.
         number: The delta's number, if not the next.
-        fingerprint: As ListModels gives it. A version with another refuses the delta.
+        fingerprint: The version's fingerprint, from ListModels. Other versions refuse the delta.
         any_version: Also write to a version that is neither the highest nor the current one.
 
-    Raises ExportError, and then has written no delta.
+    Raises ExportError on failure, without writing a delta.
     """
     _check_keywords("export_delta", options)
     with explained(source):
@@ -120,7 +115,7 @@ def export_difference(
     `base` is by default the model in `output`, with the deltas that it has so far. The other
     arguments are those of `export_delta`.
 
-    Raises ExportError, also if the models differ in more than their rows.
+    Raises ExportError on failure, or if the models differ in anything but their rows.
     """
     _check_keywords("export_difference", options)
     with explained(source):
@@ -136,11 +131,11 @@ def export_difference(
 
 
 def erase(folder: str | os.PathLike[str], table: str, keys: object) -> Path:
-    """Erases rows from every version of the model in `folder`, and returns the file that says so.
+    """Erases rows from every version of the model in `folder`, and returns the erasure file.
 
     `keys` is the ids or keys, or the Path of a file of them. See docs/how-to/erase.md.
 
-    Raises ExportError, and then has erased nothing.
+    Raises ExportError on failure, without erasing anything.
     """
     with explained(folder):
         from embag.export.erasure import write

@@ -14,13 +14,13 @@ from embag.export import ExportError, export, export_delta, export_difference
 from embag.export.options import CHOICES, flag
 
 _PER_TABLE: dict[str, tuple[Callable[[str], object], str, str]] = {
-    "dtype": (str, "TYPE", "cast to"),
-    "quantize": (int, "BITS", "quantise each row, in place of any cast, to"),
-    "pooling": (str, "MODE", "how the table was trained:"),
+    "dtype": (str, "TYPE", "cast the values to this type:"),
+    "quantize": (int, "BITS", "quantise each row to this many bits a value (overrides --dtype):"),
+    "pooling": (str, "MODE", "the pooling that the table was trained with:"),
     "padding_id": (int, "ID", "the id that is left out of every bag"),
-    "on_missing": (str, "WHAT", "what becomes of an id that the table lacks:"),
-    "id_mapping": (str, "HOW", "how hashed ids become rows:"),
-    "hash_mask": (str, "TEXT", "with farmhash, the key that has row 0 to itself"),
+    "on_missing": (str, "WHAT", "what a lookup does with an id that is not in the table:"),
+    "id_mapping": (str, "HOW", "how the server maps ids to rows:"),
+    "hash_mask": (str, "TEXT", "with farmhash, the only key that maps to row 0"),
     "fbgemm": (str, "TYPE:WIDTH", "how FBGEMM packed the rows: int8, int4, int2, fp16 or fp32"),
 }
 
@@ -52,12 +52,19 @@ def _add_table_flags(parser: _Parser) -> None:
         dest="tables",
         action="append",
         metavar="TABLE",
-        help="a name or a glob to export; may be repeated (default: the matrices)",
+        help="export the tensors with this name or glob; may be repeated (default: all matrices)",
     )
-    add("--rename", action="append", type=_assignment(str), metavar="[TABLE=]NAME")
+    add(
+        "--rename",
+        action="append",
+        type=_assignment(str),
+        metavar="[TABLE=]NAME",
+        help="give a table another name",
+    )
 
     add = parser.add_argument_group(
-        "for each table", "Without TABLE=, for all. May be repeated; the last match wins."
+        "for each table",
+        "Without TABLE=, a flag applies to all tables. If repeated, the last match wins.",
     ).add_argument
     for option, (parse, value, text) in _PER_TABLE.items():
         text = f"{text} {', '.join(map(str, CHOICES.get(option, [])))}"
@@ -97,27 +104,41 @@ def _parser() -> _Parser:
     add(
         "--accept-changes",
         action="store_true",
-        help="let this version break the last one's callers",
+        help="let servers load this version even if it could break callers",
     )
     _add_table_flags(parser)
-    add("--features", metavar="FILE", help="named features, in JSON")
+    add("--features", metavar="FILE", help="a JSON file of named features")
 
     add = parser.add_argument_group(
-        "keys and vectors", "Needed only where SOURCE has more than one reading."
+        "keys and vectors", "Needed only if SOURCE can be read in more than one way."
     ).add_argument
-    add("--key-column", metavar="NAME", help="the keys' column or array; '' numbers the rows")
+    add("--key-column", metavar="NAME", help="the column or array of keys; '' for no keys")
     add("--vector-column", metavar="NAME", help="a column of lists, or several: x,y,z or 'dim_*'")
     add("--keys-file", metavar="FILE", help="a key for each row: text, JSON, .npy or a table")
-    add("--on-duplicate", choices=CHOICES["on_duplicate"], help="the row kept of a repeated key")
+    add(
+        "--on-duplicate",
+        choices=CHOICES["on_duplicate"],
+        help="which row of a repeated key to keep",
+    )
     add("--key-type", choices=CHOICES["key_type"], help="read the keys as integers, or as text")
-    add("--no-key-text", dest="key_text", action="store_false", help="keep only hashes of text")
-    add("--header", action=argparse.BooleanOptionalAction, help="the first row names the columns")
-    add("--width", type=int, metavar="N", help="values per line, where words end in a number")
+    add(
+        "--no-key-text",
+        dest="key_text",
+        action="store_false",
+        help="store only the hashes of text keys",
+    )
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the first row is a header")
+    add(
+        "--width",
+        type=int,
+        metavar="N",
+        help="values per word vector; needed if words end in a number",
+    )
 
     deltas = parser.add_argument_group("deltas", "OUT is then a model's or a version's folder.")
     add = deltas.add_mutually_exclusive_group().add_argument
-    add("--delta", action="store_true", help="set SOURCE's rows, which have ids or keys")
-    add("--difference", action="store_true", help="turn the model into SOURCE")
+    add("--delta", action="store_true", help="write a delta that sets SOURCE's rows, by id or key")
+    add("--difference", action="store_true", help="write a delta that makes the model equal SOURCE")
     add = deltas.add_argument
     add(
         "--erase",
@@ -127,9 +148,13 @@ def _parser() -> _Parser:
         help="with --delta: erase these ids or keys, one a line or in .npy; needs no SOURCE",
     )
     add("--base", metavar="MODEL", help="the model as it is served (default: OUT and its deltas)")
-    add("--number", type=int, metavar="N", help="default: the next")
-    add("--fingerprint", metavar="HEX", help="only the version with this one will take the delta")
-    add("--any-version", action="store_true", help="OUT need not be the highest or current one")
+    add("--number", type=int, metavar="N", help="the delta's number (default: the next)")
+    add("--fingerprint", metavar="HEX", help="apply only to the version with this fingerprint")
+    add(
+        "--any-version",
+        action="store_true",
+        help="allow an OUT that is neither the highest nor the current version",
+    )
     return parser
 
 
@@ -154,7 +179,7 @@ def _parse(parser: _Parser, arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def _job(parser: _Parser, options: dict[str, Any]) -> Callable[..., object]:
-    """Picks the function, and leaves its arguments in `options`."""
+    """Returns the export function to call, and leaves only its arguments in `options`."""
     is_delta, is_difference = options.pop("delta", False), options.pop("difference", False)
     if erasures := options.get("erase"):
         if not is_delta:
@@ -194,7 +219,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The readers' libraries address programmers.
+            warnings.simplefilter("ignore")  # Library warnings are meant for programmers.
             job(**options)
     except (ExportError, KeyboardInterrupt) as error:
         print(f"embag-export: {str(error) or 'interrupted'}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Reads the conventions of docs/reference/files.md from a source that already follows them."""
+"""Reads a source's keys, default rows and metadata, as docs/reference/files.md names them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -30,14 +30,13 @@ FINGERPRINT_ENTRY = "embag.fingerprint"
 INDEX = "model.safetensors.index.json"
 DELTAS = "deltas"
 ERASE = ".erase"
+MODEL_SUFFIXES = (".safetensors", ".npy")  # The files that a server loads.
 
 
 def verify(source: Source) -> None:
-    """Checks the format's version, and moves each checksum onto its tensor's reading."""
-    if (version := source.metadata.get(FORMAT_ENTRY, FORMAT_VERSION)) not in (
-        FORMAT_VERSION,
-        NEWEST_FORMAT,
-    ):
+    """Checks the format version, and makes each tensor verify its checksum when it is read."""
+    version = source.metadata.get(FORMAT_ENTRY, FORMAT_VERSION)
+    if version not in (FORMAT_VERSION, NEWEST_FORMAT):
         raise ExportError(f"it has format version {quote(version)}; upgrade embag to read it")
     for name, table in source.tables.items():
         if checksum := source.metadata.get(f"{name}.xxh3"):
@@ -110,7 +109,7 @@ def _packing(values: Tensor, entries: dict[str, str]) -> Packing:
 
 
 def _verified(tensor: Tensor, checksum: str) -> Tensor:
-    """Else a damaged table would come out with a fresh checksum that vouches for it."""
+    """Without this check, a damaged table would be exported with a new, valid checksum."""
 
     def blocks() -> Iterator[Array]:
         digest = xxhash.xxh3_64()

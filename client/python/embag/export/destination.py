@@ -24,12 +24,12 @@ def versions_in(folder: Path) -> dict[int, Path]:
 
 
 def numbered_folder(folder: Path) -> Path | None:
-    """`folder`, or where it links to, by a path that ends in its number."""
+    """Returns `folder`, or its link target, if that is a version's folder."""
     return next(filter(is_version, [Path(os.path.abspath(folder)), folder.resolve()]), None)
 
 
 def current_version(folder: Path) -> int | None:
-    """What the file `current` in a model's folder says."""
+    """Reads the file `current` in a model's folder."""
     file = folder / "current"
     text = file.read_text("utf-8-sig", "replace").strip() if file.is_file() else ""
     return int(text) if re.fullmatch("[0-9]{1,40}", text) else None
@@ -42,11 +42,11 @@ def note_if_not_current(output: Path, notes: list[str]) -> None:
     if current not in (None, int(output.name)):
         notes.append(f"version {current} stays current until you run embag promote")
     elif current is None and highest > int(output.name):
-        notes.append(f"version {highest} is higher, so a server keeps to that one")
+        notes.append(f"version {highest} is higher, so servers keep serving that one")
 
 
 def check_takes_deltas(folder: Path) -> None:
-    """A writer that has missed a rollout would feed a version that no caller reads."""
+    """Refuses an old version: its writer has probably missed a rollout, and nobody reads it."""
     if version := numbered_folder(folder):
         highest, current = max(versions_in(version.parent)), current_version(version.parent)
         if int(version.name) not in (highest, current):
@@ -63,7 +63,7 @@ def model_name(output: Path) -> str:
 
 
 def existing_folder(output: Path) -> Path:
-    """The output's folder, or the one above if a first version has yet to make it."""
+    """The output's folder, or its parent if this first version has not created it yet."""
     return output.parent if output.parent.is_dir() else output.absolute().parent.parent
 
 

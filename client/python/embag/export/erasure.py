@@ -31,7 +31,7 @@ def write(folder: Path, name: str, keys: object) -> Path:
     listed = name + conventions.ERASE
     digest = xxhash.xxh3_64_hexdigest(bytes(bytes_of(ids)) + listed.encode())
     output = folder / erased.FOLDER / f"{digest}.safetensors"
-    # A server that cannot read an erasure does not load the model, so the umask has no say.
+    # A server that cannot read an erasure does not load the model, so ignore the umask.
     with staging.writing(output), contextlib.suppress(FileExistsError):
         output.parent.mkdir()
         shutil.copymode(folder, output.parent)
@@ -47,14 +47,17 @@ def write(folder: Path, name: str, keys: object) -> Path:
 
 
 def _find(versions: list[Path], name: str) -> tuple[Table, Path]:
-    """The table as it takes the most ids, without its keys, and a file of the model."""
+    """Returns the table from the version that accepts the most ids, and that version's file.
+
+    The table's keys are not read.
+    """
     found: list[tuple[Table, Path]] = []
     others: set[str] = set()
     for version in versions:
         try:
             with explained(version):
                 source = sources.read(version, {})
-        except ExportError:  # A broken version must not keep the rows in the others.
+        except ExportError:  # One broken version must not block erasing from the others.
             continue
         if "" in source.tables:
             source.tables[source.files[-1].stem] = source.tables.pop("")

@@ -1,4 +1,4 @@
-"""Refusals, and the wording that they share."""
+"""ExportError, and helpers for its messages."""
 
 import contextlib
 import json
@@ -16,7 +16,7 @@ class ExportError(Exception):
 
 
 def quote(text: str | bytes | os.PathLike[str]) -> str:
-    """A user's text on one line, of bounded length."""
+    """Quotes a user's text for a message: on one line, and shortened if it is long."""
     text = text.decode(errors="backslashreplace") if isinstance(text, bytes) else os.fspath(text)
     if len(text) > _LONGEST_QUOTE:
         text = f"{text[: _LONGEST_QUOTE // 2]}...{text[-_LONGEST_QUOTE // 2 :]}"
@@ -30,7 +30,7 @@ def some_of(names: Collection[str], count: int = 5) -> str:
 
 @contextlib.contextmanager
 def about(subject: str | None) -> Iterator[None]:
-    """Starts refusals with `subject`, if there is one."""
+    """Prefixes the message of any ExportError with `subject`, if there is one."""
     try:
         yield
     except ExportError as error:

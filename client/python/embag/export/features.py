@@ -1,4 +1,4 @@
-"""Named features (docs/reference/files.md). Each is kept on its table, and so follows a rename."""
+"""Named features (docs/reference/files.md). Each is stored on its table, so renames apply."""
 
 import json
 import os
@@ -40,7 +40,7 @@ def attach(tables: Mapping[str, Table], metadata: Mapping[str, str]) -> dict[str
 
 
 def entries_of(tables: Mapping[str, Table]) -> dict[str, dict[str, Any]]:
-    """As a model file holds them, in name order."""
+    """Returns the features in the form that a model file stores, sorted by name."""
     entries = {
         feature: {"table": name, **settings}
         for name, table in tables.items()
@@ -50,7 +50,7 @@ def entries_of(tables: Mapping[str, Table]) -> dict[str, dict[str, Any]]:
 
 
 def settings_text(entry: Mapping[str, Any]) -> str:
-    """As common/api/feature_text.h makes it."""
+    """Must match common/api/feature_text.h."""
     text = ""
     for key, value in entry.items():
         if key == "sequence":
@@ -102,21 +102,20 @@ def _with(tables: Mapping[str, Table], entries: object) -> dict[str, Table]:
 
 
 def _checked(settings: Mapping[str, object], known: Collection[str]) -> dict[str, Any]:
-    """In the order of `known`, and without what is unset."""
+    """Returns the settings in the order of `known`, without those that are unset."""
     for key in map(str, settings):
         if key not in known:
             likely = get_close_matches(key, known, 1)
             hint = f"did you mean {quote(likely[0])}?" if likely else f"use {', '.join(known)}"
-            raise ExportError(f"{quote(key)} is no setting; {hint}")
+            raise ExportError(f"{quote(key)} is not a setting; {hint}")
     values = {key: _value(key, settings[key]) for key in known if settings.get(key) is not None}
     return {key: value for key, value in values.items() if value is not False}
 
 
 def _value(key: str, value: object) -> object:
     if key == "sequence":
-        if isinstance(value, Mapping) and "length" in (
-            checked := _checked(value, _SEQUENCE_SETTINGS)
-        ):
+        checked = _checked(value, _SEQUENCE_SETTINGS) if isinstance(value, Mapping) else {}
+        if "length" in checked:
             return checked
         expected = 'have a length, as in {"length": 50}'
     elif key in _CHOICES:

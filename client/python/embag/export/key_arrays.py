@@ -1,4 +1,4 @@
-"""Keys that stand in an array of their own, as in np.savez(path, ids=..., vectors=...)."""
+"""Finds keys that are saved in a separate array, as in np.savez(path, ids=..., vectors=...)."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ from embag.export.table import Source, Table, Tensor
 
 
 class KeyArrays:
-    """Takes such arrays out of the source, unless tables are picked by name."""
+    """Matches key arrays to matrices. Removes them from the source, unless --table is given."""
 
     def __init__(self, source: Source, options: Options) -> None:
         self._given = None if "keys_file" in options else options.get("key_column")
@@ -95,7 +95,9 @@ class KeyArrays:
             )
         with about(f"its keys, in {quote(found[0])} (--key-column '' numbers the rows instead)"):
             if array.shape[0] != table.shape[0]:
-                raise ExportError(f"they are {array.shape[0]}, but it has {table.shape[0]} rows")
+                raise ExportError(
+                    f"there are {array.shape[0]} keys, but the table has {table.shape[0]} rows"
+                )
             if array.dtype.kind == "f":
                 array = Tensor.of(whole_numbers(array.read()))
             return replace(table, keys=keys_in(array), keys_from=f"the array {quote(found[0])}")

@@ -45,7 +45,7 @@ def unpack(tensor: Tensor) -> Iterator[KeyText]:
 
 
 def tensor_of(texts: Iterable[KeyText], ids: Array) -> Tensor:
-    """Holds the text of each of `ids` once, and of no other key."""
+    """Builds NAME.keys.text, with the text of each of `ids` once and no other key's."""
     blocks = list(texts)
     listed = np.concatenate([ids[:0], *(block.ids for block in blocks)])
     if not np.array_equal(listed, ids) or len(np.unique(ids)) < len(ids):

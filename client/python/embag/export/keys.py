@@ -12,24 +12,24 @@ from embag.export.errors import ExportError, quote
 from embag.export.options import check_choice
 from embag.export.table import Array, Keys, Table, Tensor
 
-# Reads the keys afresh on each call: a message reads its key again.
+# Reads the keys from the start on each call, so that an error message can look one up.
 Words = Callable[[], Iterator[bytes]]
 
 _KEY_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|key|uu?id|guid)s?|(word|token|term|name)s?|vocab(ulary)?|(user|item)id)"
     r"|.*[a-z](Id|ID|Key)s?"
 )
-# If every key in a text looks so, its quotes or its separator were not understood.
+# If every key of a text file matches this, its quotes or its separator were misread.
 MISCUT_KEY = r"^(b?'.*'|\([^)]+|.+[:=]|.+[:=\x01]-?\d+\.\d+([eE][-+]?\d+)?)$"
 
 
 def is_key_name(name: str) -> bool:
-    """Whether a column or an array is called as keys are: id, item_id, movieId, word."""
+    """Whether a column or array has a typical name for keys: id, item_id, movieId, word."""
     return bool(_KEY_NAME.fullmatch(name))
 
 
 def whole_numbers(floats: Array, first_row: int = 0) -> Array:
-    """The integers that were saved as these floats, if no two can have become one."""
+    """Converts keys that were saved as floats. Refuses any that may have been rounded."""
     limit = 2.0 ** (np.finfo(floats.dtype).nmant + 1)
     if (unfit := (floats != np.rint(floats)) | ~(np.abs(floats) < limit)).any():
         row = int(unfit.argmax())

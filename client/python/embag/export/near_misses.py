@@ -1,4 +1,4 @@
-"""Refuses names that almost follow a convention, and would leave a table summed or dense."""
+"""Refuses a name such as "item.poolng" or "items.keys", which would be silently ignored."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -17,7 +17,7 @@ _SPLITS = [re.compile(rf"(.+)[._/: -]({words})") for words in [r"[^\W_]+[_-][^\W
 
 
 def check(source: Source) -> None:
-    """Takes a source whose tables already have their keys and default rows."""
+    """Call this after `conventions.attach`, which takes the correct names out of the source."""
     tables = source.tables
     by_form = {form.lower(): name for name in tables for form in forms_of(name)}
 
@@ -39,7 +39,8 @@ def check(source: Source) -> None:
             )
             if table and (entry != "width" or tables[table].packing):
                 raise _near_miss("metadata", key, f"{table}.{entry}")
-        # With one of embag's own values it is nobody else's, but it may be left from another table.
+        # A value such as "mean" shows that the entry is meant for embag. It is harmless only if
+        # every table has that setting: it is then left over from a removed table.
         is_ours = owner and last in SETTINGS and value in CHOICES.get(last, [])
         if is_ours and any(last not in table.settings for table in tables.values()):
             raise ExportError(

@@ -1,9 +1,9 @@
-"""What a caller can ask for, and which tables each request applies to."""
+"""The exporter's options, and how their names and globs select tables."""
 
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import takewhile
 from typing import TypeAlias, TypedDict, TypeVar
@@ -42,9 +42,9 @@ class Options(TypedDict, total=False):
     on_missing: PerTable[str | None]
     id_mapping: PerTable[str | None]
     hash_mask: PerTable[str | None]
-    """With the id_mapping "farmhash": the text that has row 0 to itself."""
+    """With the id_mapping "farmhash": the only key that maps to row 0."""
     features: Mapping[str, Mapping[str, object] | None] | str | os.PathLike[str]
-    """Named features, or a JSON file of them, besides the source's. None removes one of those."""
+    """Named features to add to the source's, or a JSON file of them. None removes a feature."""
     keys: Mapping[str, ArrayLike]
     """For each table that this names, one integer or text key per row."""
     fbgemm: PerTable[str | None]
@@ -93,14 +93,13 @@ class Names:
         self._sorted = sorted({(a, name) for name in aliases for a in (name, *aliases[name])})
 
     def matching(self, option: str, pattern: str) -> list[str]:
-        """In no particular order, and perhaps more than once."""
-        # Only names that start as the pattern does are tried, since each table may have its own.
+        """Returns the tables with this exact name, or else those that match it as a glob."""
+        # Each of thousands of tables may have its own pattern, so skip to the pattern's prefix.
         prefix = re.split(r"[*?[]", pattern, maxsplit=1)[0]
-        found = self._owners(pattern, pattern.__eq__, lambda _: True) or self._owners(
-            prefix,
-            lambda alias: alias.startswith(prefix),
-            lambda alias: fnmatchcase(alias, pattern),
-        )
+        exact = takewhile(lambda pair: pair[0] == pattern, self._from(pattern))
+        near = takewhile(lambda pair: pair[0].startswith(prefix), self._from(prefix))
+        found = [name for _, name in exact]
+        found = found or [name for alias, name in near if fnmatchcase(alias, pattern)]
         if not found:
             raise ExportError(
                 f"{flag(option)} names {quote(pattern)}, "
@@ -108,12 +107,10 @@ class Names:
             )
         return found
 
-    def _owners(
-        self, first: str, goes_on: Callable[[str], bool], fits: Callable[[str], bool]
-    ) -> list[str]:
-        later = range(bisect_left(self._sorted, (first,)), len(self._sorted))
-        run = takewhile(lambda pair: goes_on(pair[0]), map(self._sorted.__getitem__, later))
-        return [name for alias, name in run if fits(alias)]
+    def _from(self, first: str) -> Iterator[tuple[str, str]]:
+        """Yields (alias, table) in sorted order, starting at the alias `first`."""
+        start = bisect_left(self._sorted, (first,))
+        return (self._sorted[i] for i in range(start, len(self._sorted)))
 
     def assign(self, option: str, given: PerTable[T | None]) -> dict[str, T]:
         """The value of `option` for each table that has one."""

@@ -1,4 +1,4 @@
-"""Keeps what is written as private as what it is made from, and as what it replaces."""
+"""Keeps an output at least as private as its sources, and as the file that it replaces."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ _ACL = "system.posix_acl_access"
 
 @dataclass(frozen=True)
 class _Limit:
-    """The most that one file allows. Its group bits apply to its group and its access list."""
+    """The widest access that one source allows. Group bits apply to its group and its ACL."""
 
     mode: int
     owner: int
@@ -21,7 +21,7 @@ class _Limit:
 
     @staticmethod
     def of(path: Path) -> "_Limit":
-        """Whoever cannot read the file, or enter the folder, is allowed nothing."""
+        """A class of users that cannot read the file, or enter the folder, gets no access."""
         status = path.stat()
         needed = 0o1 if stat.S_ISDIR(status.st_mode) else 0o4
         shut_out = sum(0o7 << shift for shift in (3, 0) if not status.st_mode >> shift & needed)
@@ -33,7 +33,7 @@ class Permissions:
     """What a new file or folder may allow."""
 
     def __init__(self, sources: Iterable[Path], like: Path | None = None) -> None:
-        """`like` is what the output replaces or changes. Its owner stays, if that is no leak."""
+        """`like` is the file being replaced or changed. Its owner is kept, if that is safe."""
         paths = [like, *sources] if like else sources
         self._limits = [
             limit for limit in dict.fromkeys(map(_Limit.of, paths)) if limit.mode < 0o777
@@ -44,7 +44,7 @@ class Permissions:
 
     @staticmethod
     def replacing(output: Path, sources: Iterable[Path]) -> "Permissions":
-        """If `output` exists, the new one also has no bit that it lacks."""
+        """If `output` exists, the new file gets no permission bit that the old one lacks."""
         if not output.exists():
             return Permissions(sources)
         permissions = Permissions(sources, like=output)
@@ -56,12 +56,12 @@ class Permissions:
         descriptor = _create(path, self._most, is_folder)
         if not self._limits:
             return descriptor
-        # That one only showed what the umask allows. Somebody may have opened it by now.
+        # That file only measured the umask. Someone may have opened it, so make a private one.
         mode = stat.S_IMODE(os.fstat(descriptor).st_mode)
         os.close(descriptor)
         path.rmdir() if is_folder else path.unlink()
         descriptor = _create(path, 0o700 & self._most, is_folder)
-        with contextlib.suppress(OSError):  # Where a step is not allowed, it stays private.
+        with contextlib.suppress(OSError):  # If a step is not permitted, the file stays private.
             self._share(path, descriptor, mode)
         return descriptor
 
@@ -73,7 +73,7 @@ class Permissions:
         for limit in self._limits:
             mode &= limit.mode | ~0o777
             if (limit.group, _entries(limit.acl)) != (group, _entries(_acl_of(path))):
-                # The same bits would mean other people.
+                # The group or the ACL differs, so the same bits would admit other users.
                 mode &= ~0o077
         os.fchmod(descriptor, mode)
         os.fchown(descriptor, self._owner, -1)
@@ -101,7 +101,7 @@ def _acl_of(path: Path) -> bytes | None:
 
 
 def _entries(acl: bytes | None) -> set[bytes]:
-    """The users and groups whom the list lets read, as far as the group bits allow."""
+    """Returns the users and groups that the ACL lets read, subject to the group bits."""
     entries = [acl[at : at + 8] for at in range(4, len(acl), 8)] if acl else []
     # An entry is a tag, permissions and an id. The tags 2, 4 and 8 are those under the group bits.
     return {entry[:2] + entry[4:] for entry in entries if entry[0] in (2, 4, 8) and entry[2] & 0o4}

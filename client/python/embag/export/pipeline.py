@@ -34,66 +34,49 @@ from embag.export.sources.arrays import tensor_of
 from embag.export.table import SETTINGS, UNKNOWN_POOLING, Source, Table
 
 
-def run(
+def write_export(
     given: object, output: Path, options: Options, *, show_progress: bool, accept_changes: bool
 ) -> Report:
-    path = Path(given) if isinstance(given, str | os.PathLike) else None
-    destination.check(output, path, accept_changes=accept_changes)
-    if path:
-        applied.check_is_whole(path)
-    source = applied.read(given, options, destination.existing_folder(output))
-    lone_name = sources.stem(path) if path else destination.model_name(output)
-    tables, losses = prepare(source, options, lone_name)
-    tables = features.declare(tables, options.get("features"))
+    destination.check(output, _path_of(given), accept_changes=accept_changes)
+    source, tables, losses = _read(given, output, options, destination.existing_folder(output))
     tables = applied.without_erased(tables, output, source.notes)
     destination.write(
         output, tables, source.files, show_progress=show_progress, accept_changes=accept_changes
     )
-    lacking = {name: table for name, table in tables.items() if table.lacks_pooling}
-    for is_marked, outcome in [
-        (True, "a call with more than one id in a bag must name one"),
-        (False, "bags are SUMMED unless a call says otherwise"),
-    ]:
-        if names := [
-            n for n, table in lacking.items() if ("pooling" in table.settings) == is_marked
-        ]:
-            source.notes.append(
-                f"no pooling is declared for {some_of(names)}, so {outcome}; "
-                "declare how each was trained with --pooling [TABLE=]MODE"
-            )
+    _note_undeclared_pooling(tables, source.notes)
     note_if_private(output, source.notes)
     destination.note_if_not_current(output, source.notes)
-    reports = {name: _report(table, losses.get(name)) for name, table in tables.items()}
-    return Report(
-        output, reports, source.notes, source.origins, features=features.entries_of(tables)
-    )
+    return _report(output, source, tables, losses, None)
 
 
-def rehearse(given: object, output: Path, options: Options) -> Report:
-    """Reads all keys but only the first vectors, and writes nothing."""
-    path = Path(given) if isinstance(given, str | os.PathLike) else None
-    if path:
+def preview_export(given: object, output: Path, options: Options) -> Report:
+    """A dry run: reads all keys but only the first vectors, and writes nothing."""
+    source, tables, _ = _read(given, output, options, Path(tempfile.gettempdir()))
+    return _report(output, source, tables, {}, preview(source, tables))
+
+
+def _path_of(given: object) -> Path | None:
+    return Path(given) if isinstance(given, str | os.PathLike) else None
+
+
+def _read(
+    given: object, output: Path, options: Options, scratch_folder: Path
+) -> tuple[Source, dict[str, Table], dict[str, Loss]]:
+    if path := _path_of(given):
         applied.check_is_whole(path)
-    source = applied.read(given, options, Path(tempfile.gettempdir()))
+    source = applied.read(given, options, scratch_folder)
     lone_name = sources.stem(path) if path else destination.model_name(output)
-    tables = features.declare(prepare(source, options, lone_name)[0], options.get("features"))
-    reports = {name: _report(table, None) for name, table in tables.items()}
-    return Report(
-        output,
-        reports,
-        source.notes,
-        source.origins,
-        preview(source, tables),
-        features.entries_of(tables),
-    )
+    tables, losses = prepare(source, options, lone_name)
+    return source, features.declare(tables, options.get("features")), losses
 
 
 def prepare(
     source: Source, options: Options, lone_name: str, served: Collection[str] = ()
 ) -> tuple[dict[str, Table], dict[str, Loss]]:
-    """The tables to write, and what quantising costs them as they are read.
+    """Returns the tables to write, and each one's quantisation error, measured as it is read.
 
-    A tensor that has a name in `served` keeps it, and is picked by default.
+    `lone_name` names a table that has no name of its own. `served` is the tables of a delta's base:
+    a tensor with such a name keeps it, and is selected by default.
     """
     conventions.attach(source)
     near_misses.check(source)
@@ -183,7 +166,7 @@ def _origin(name: str, table: Table) -> str:
 
 
 def _check_padding(layer: Table, *, has_keys: bool, is_mapped: bool) -> None:
-    """A live layer leaves out a row, where a server leaves out an id before it finds the row."""
+    """Refuses a layer's padding_idx, which is a row number, where ids are not row numbers."""
     row = layer.settings.get("padding_id")
     if row is not None and (has_keys or (is_mapped and layer.is_pooled)):
         raise ExportError(
@@ -193,7 +176,7 @@ def _check_padding(layer: Table, *, has_keys: bool, is_mapped: bool) -> None:
 
 
 def _is_from_checkpoint(source: Source, name: str) -> bool:
-    """Whether the tensor is a layer's, which may have pooled its rows in any way."""
+    """Whether the tensor is a layer's weight. A checkpoint does not record a layer's pooling."""
     values = source.tables[name].values
     is_parameter = values.is_from_torch or name.rpartition(".")[2] == "weight"
     return is_parameter and bool(values.shape) and conventions.FORMAT_ENTRY not in source.metadata
@@ -214,7 +197,31 @@ def _checked(table: Table) -> Table:
     return replace(table, default=table.default.astype(dtype))
 
 
-def _report(table: Table, loss: Loss | None) -> TableReport:
+def _note_undeclared_pooling(tables: Mapping[str, Table], notes: list[str]) -> None:
+    lacking = [name for name, table in tables.items() if table.lacks_pooling]
+    for is_marked, outcome in [
+        (True, "a call with more than one id in a bag must name one"),
+        (False, "bags are SUMMED unless a call says otherwise"),
+    ]:
+        if names := [name for name in lacking if ("pooling" in tables[name].settings) == is_marked]:
+            notes.append(
+                f"no pooling is declared for {some_of(names)}, so {outcome}; "
+                "declare how each was trained with --pooling [TABLE=]MODE"
+            )
+
+
+def _report(
+    output: Path,
+    source: Source,
+    tables: Mapping[str, Table],
+    losses: Mapping[str, Loss],
+    rows: list[str] | None,
+) -> Report:
+    reports = {name: _table_report(table, losses.get(name)) for name, table in tables.items()}
+    return Report(output, reports, source.notes, source.origins, rows, features.entries_of(tables))
+
+
+def _table_report(table: Table, loss: Loss | None) -> TableReport:
     key_type = {"key_type": table.keys.type} if table.keys and table.keys.type else {}
     return TableReport(
         shape=table.shape,

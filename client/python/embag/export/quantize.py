@@ -13,7 +13,7 @@ from embag.export.table import Array, Packing, Table
 
 @dataclass
 class Loss:
-    """What quantising has cost the rows read so far."""
+    """The quantisation error of the rows read so far."""
 
     largest: float = 0.0
     squared_change: float = 0.0
@@ -65,7 +65,7 @@ def quantize(table: Table, bits: int, loss: Loss) -> Table:
             restored = unpack(packed, packing)
             if not np.isfinite(restored).all():
                 row = int(np.isfinite(restored).all(axis=1).argmin())
-                reason = _obstacle(block[row].astype(np.float64), packing)
+                reason = _why_unquantizable(block[row].astype(np.float64), packing)
                 raise ExportError(f"{describe_row(table.keys, first + row)} {reason}")
         loss.add(block, restored)
         return packed
@@ -109,7 +109,7 @@ def _pack(rows: Array, packing: Packing) -> Array:
     return packed
 
 
-def _obstacle(row: Array, packing: Packing) -> str:
+def _why_unquantizable(row: Array, packing: Packing) -> str:
     if not np.isfinite(row).all():
         return f"holds {row[~np.isfinite(row)][0]}, which cannot be quantised"
     return (

@@ -1,6 +1,6 @@
 """What an export wrote."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ class TableReport:
     settings: dict[str, str]
     """The file's metadata for this table, such as {"pooling": "mean"}."""
     lacks_pooling: bool
-    """It may have been trained in bags, by a pooling that is not declared."""
+    """True if the table may have been trained with a pooling, but declares none."""
     max_error: float | None
     """The largest change to a value, if this export quantised the table."""
     relative_error: float | None
@@ -44,11 +44,11 @@ class Report:
     output: Path
     tables: dict[str, TableReport]
     notes: list[str]
-    origins: dict[str, str] = field(default_factory=dict)
+    origins: dict[str, str]
     """For each table, where its keys and vectors came from."""
-    preview: list[str] | None = None
+    preview: list[str] | None
     """After a dry run, which writes nothing: the source's columns and each table's first rows."""
-    features: dict[str, dict[str, Any]] = field(default_factory=dict)
+    features: dict[str, dict[str, Any]]
     """The named features, as the file holds them."""
 
     def __str__(self) -> str:
@@ -70,12 +70,12 @@ class RowCounts:
 class DeltaReport:
     output: Path
     number: int
-    """The revision at which a server stands once it has applied this delta."""
+    """Also a server's revision once it has applied this delta."""
     tables: dict[str, RowCounts]
-    """Those that it changes."""
+    """Only the tables that the delta changes."""
     size_bytes: int
     notes: list[str]
-    origins: dict[str, str] = field(default_factory=dict)
+    origins: dict[str, str]
 
     def __str__(self) -> str:
         lines = [

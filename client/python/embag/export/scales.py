@@ -1,4 +1,4 @@
-"""Integer and FP8 weights that another library has quantised, with their scales beside them."""
+"""Decodes integer and FP8 weights that another library has quantised, using their scales."""
 
 import re
 from dataclasses import replace
@@ -8,12 +8,13 @@ import numpy as np
 from embag.export.errors import ExportError, quote, some_of
 from embag.export.table import FLOAT8, Array, Source, Table, Tensor
 
-# After a weight's name. The others belong to layouts that differ from one library to the next.
+# Suffixes of a weight's name. The _OTHER_ ones mean different things in different libraries, so a
+# weight that has one is refused.
 _SCALE = ["_scale", ".weight_scale"]
 _ZERO_POINT = ["_zero_point", ".weight_zero_point"]
 _OTHER_SCALES = ["_scales", "_scale_inv", ".scale", ".absmax", "_scaler", "_scale_2"]
 _OTHER_PARTS = ["_offset", "_zero", "_zeros", "_min", "_bias", "_g_idx", "_shape"]
-# In place of the last part of a weight's name if that is one of _WEIGHTS, or else after it.
+# A _LAYERS_ name replaces the last part of a weight's name if that is in _WEIGHTS, or follows it.
 _WEIGHTS = ["weight", "qweight", "weight_packed", "_data"]
 _LAYERS_SCALES = [
     "weight_scale",
@@ -54,7 +55,7 @@ class Scales:
                 source.tables[name] = self._from_float8(name, table)
 
     def _from_float8(self, name: str, table: Table) -> Table:
-        """One that cannot be decoded is left out, since it is often a linear layer's."""
+        """An FP8 tensor that cannot be decoded is skipped, since it is often a linear layer's."""
         codes, origin = table.values, f"the {table.values.dtype} tensor {quote(name)}"
         try:
             values = self.apply(name, table).values
@@ -106,7 +107,7 @@ class Scales:
 def _parts_of(
     name: str, tables: dict[str, Table], loose: dict[str, list[str]]
 ) -> dict[str, Tensor]:
-    """Nothing, unless one of them is a scale."""
+    """Returns the tensors that help decode the weight `name`, or {} if none is a scale."""
     layer, dot, last = name.rpartition(".")
     names = [name + end for end in _SCALE + _OTHER_SCALES]
     owner = layer + dot if last in _WEIGHTS else f"{name}."
@@ -114,7 +115,7 @@ def _parts_of(
     no_scales = "b" if tables[name].values.dtype in FLOAT8.values() else "biu"
     scales = [n for n in names if n in tables and tables[n].values.dtype.kind not in no_scales]
     if not scales and tables[name].values.dtype.itemsize == 1 and len(tables[name].shape) == 2:
-        # By whatever name, unless it is another tensor's.
+        # Accept any scale-like name nearby, unless it belongs to another tensor.
         near = loose.get(layer, []) + loose.get(owner[:-1] + "*", [])
         scales = [n for n in near if (base := n.rpartition("_")[0]) == name or base not in tables]
     others = [name + end for end in _ZERO_POINT + _OTHER_PARTS]
@@ -124,7 +125,7 @@ def _parts_of(
 
 
 def _fits(part: Tensor, codes: Tensor) -> bool:
-    """Whether it has one value, or one for each row, or one for each column."""
+    """Whether the part has one value, one for each row, or one for each column."""
     if part.obstacle or len(codes.shape) != 2:
         return False
     rows, width = codes.shape

@@ -16,9 +16,9 @@ _OPTIMIZER_STATE = re.compile(r"(^|\.)(optim(izers?)?(_\w+)?|state\.\d+)\.")
 
 
 def short_names(source: Source, lone_name: str, served: Collection[str]) -> dict[str, str]:
-    """What each table is called unless renamed: its shortest form that no other table shares.
+    """Returns each table's default name: its shortest name that no other table shares.
 
-    A form that is in `served` comes first.
+    A name in `served` is preferred.
     """
     if FORMAT_ENTRY in source.metadata:
         return {name: name for name in source.tables}
@@ -32,7 +32,7 @@ def short_names(source: Source, lone_name: str, served: Collection[str]) -> dict
 def pick(
     source: Source, short: Mapping[str, str], patterns: str | Sequence[str], served: Collection[str]
 ) -> list[str]:
-    """The short names of the tables to write. Notes what it leaves out unasked."""
+    """Returns the short names of the tables to write, and adds a note on those skipped."""
     original = {new: old for old, new in short.items()}
     tensors = {short[name]: table.values for name, table in source.tables.items()}
     if not tensors:

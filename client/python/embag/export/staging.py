@@ -1,4 +1,4 @@
-"""How a file or a folder appears whole or not at all: it is made under a hidden name, and moved."""
+"""Makes a file or folder appear atomically: it is written under a hidden name, then renamed."""
 
 import contextlib
 import errno
@@ -17,7 +17,7 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP)
 
 @contextlib.contextmanager
 def writing(output: Path) -> Iterator[None]:
-    """Tells a failure to write from one to read."""
+    """Reports an OSError as a failure to write `output`, rather than to read the source."""
     try:
         yield
     except OSError as error:
@@ -63,7 +63,7 @@ def sync_folder(path: Path) -> None:
 
 
 def place_unless_taken(staged: Path, output: Path) -> bool:
-    """Gives a staged file the name `output`, if no file has it. A rename would replace one."""
+    """Gives a staged file the name `output` unless it exists. A plain rename would overwrite."""
     with writing(output):
         try:
             os.link(staged, output)

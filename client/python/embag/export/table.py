@@ -1,4 +1,4 @@
-"""What readers give and the writer takes: tensors that are read a block of rows at a time."""
+"""The exporter's data model: tables whose tensors are read a block of rows at a time."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -26,7 +26,7 @@ DTYPES: dict[str, np.dtype[Any]] = {
     **{f"I{8 * size}": np.dtype(f"i{size}") for size in [1, 2, 4, 8]},
     **{f"U{8 * size}": np.dtype(f"u{size}") for size in [1, 2, 4, 8]},
 }
-# Types that it lacks, and that `scales` decodes.
+# Types that the server lacks, which scales.py decodes to float32.
 FLOAT8: dict[str, np.dtype[Any]] = {
     "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
     "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
@@ -50,7 +50,7 @@ class Tensor:
     blocks: Callable[[], Iterator[Array]]
     """Yields consecutive rows, with any strides and byte order. A scalar is one block."""
     obstacle: str = ""
-    """Why it cannot be read, completing "it is ..."."""
+    """Why the tensor cannot be exported, worded to follow "it is". Empty if it can be."""
     is_from_torch: bool = False
 
     @staticmethod
@@ -124,7 +124,7 @@ class Keys:
     origin: Callable[[int], tuple[str, int | bytes]]
     """For messages: where a row is in the source ("line 7"), and its key as written there."""
     text: Texts | None = None
-    """In any order. It may have other keys too, and lack some."""
+    """The keys' text, in any order. It may include other keys, and lack some of these."""
 
 
 @dataclass(frozen=True)
@@ -181,7 +181,7 @@ class Table:
 
     @property
     def shape(self) -> Shape:
-        """As the server lists it."""
+        """The shape that the server lists: for a quantised table, columns and not bytes."""
         return (self.values.shape[0], self.packing.width) if self.packing else self.values.shape
 
 
@@ -211,7 +211,7 @@ class Source:
         return Source({name: Table(tensor) for name, tensor in tensors.items()})
 
     def add_metadata(self, metadata: dict[str, str]) -> None:
-        """From one more of a model's files, which must agree with the others."""
+        """Merges in the metadata of another file of the model. Settings must not conflict."""
         for key, value in metadata.items():
             first = self.metadata.setdefault(key, value)
             if key == "embag.format":  # The highest counts.
@@ -223,7 +223,7 @@ class Source:
 
 
 def bytes_of(block: Array) -> memoryview:
-    """Row-major and little-endian, as a model file holds and checksums them."""
+    """Returns the block's bytes as a model file stores them: row-major and little-endian."""
     if block.dtype == bool:  # A server reads any byte but 0 as 1.
         block = np.asarray(block.view(np.uint8) != 0)
     dtype = block.dtype.newbyteorder("<") if block.dtype.byteorder in "=>" else block.dtype
@@ -231,7 +231,7 @@ def bytes_of(block: Array) -> memoryview:
 
 
 def byte_rows(tensor: Tensor) -> Iterator[Array]:
-    """Its blocks, as matrices of those bytes."""
+    """Yields the tensor's blocks as uint8 matrices, with one row of bytes for each row."""
     if not tensor.row_bytes:  # It has no blocks, but its keys count.
         yield np.empty((tensor.shape[0], 0), np.uint8)
     for block in tensor.blocks():

@@ -21,7 +21,7 @@ _ROW_ALIGNMENTS = [2**power for power in range(8)]
 
 
 class Extras:
-    """The tensors that stand beside TorchRec's weights. Takes them out of the source."""
+    """Takes TorchRec's id maps, scales and biases out of the source, to apply them to weights."""
 
     def __init__(self, source: Source) -> None:
         self._id_maps: dict[str, dict[str, Tensor]] = {}
@@ -54,9 +54,8 @@ class Extras:
 def _weight_for(buffer: re.Match[str], source: Source) -> str:
     for inner in ["_embedding_module.", ""]:
         for kind in ["embedding_bags", "embeddings"]:
-            if (
-                name := f"{buffer['owner']}{inner}{kind}.{buffer['table']}.weight"
-            ) in source.tables:
+            name = f"{buffer['owner']}{inner}{kind}.{buffer['table']}.weight"
+            if name in source.tables:
                 return name
     # A collision collection may also be wired to its tables by hand.
     matches = filter(None, map(TORCHREC_WEIGHT.fullmatch, source.tables))
@@ -67,7 +66,7 @@ def _weight_for(buffer: re.Match[str], source: Source) -> str:
 
 
 def _check_has_one_default_row(buffers: dict[str, Tensor]) -> None:
-    """Else ids would get the default row where TorchRec gives another, and no call would fail."""
+    """Refuses an id map under which the server would silently return other rows than TorchRec."""
     if HASH_FUNCTION in buffers:
         raise ExportError(
             "its id map has an input_hash_func, which callers must apply to their ids; say what "
@@ -108,7 +107,7 @@ def _keyed_by_id_map(table: Table, buffers: dict[str, Tensor]) -> Table:
 
 
 def _row_of(tensor: Tensor, row: int) -> Array:
-    """As a block of one row."""
+    """Returns one row, as a block of one row."""
     for block in tensor.blocks():
         if row < len(block):
             return block[row : row + 1].copy()

@@ -45,7 +45,7 @@ class Contents:
 
 
 def tensors_of(table: Table) -> dict[str, Tensor]:
-    """By the suffix of their names."""
+    """Returns the table's tensors, keyed by the suffix that each adds to the table's name."""
     tensors = {"": table.values}
     if table.keys:
         tensors[".keys"] = Tensor.of(table.keys.ids)
@@ -59,7 +59,7 @@ def tensors_of(table: Table) -> dict[str, Tensor]:
 def write(
     path: Path, output: Path, contents: Contents, permissions: Permissions, *, show_progress: bool
 ) -> None:
-    """Makes the file `path`. Messages call it `output`, the name that it is to get."""
+    """Writes the file `path`. Error messages call it `output`, its final name."""
     has_text = any(name.endswith(key_text.SUFFIX) for name in contents.tensors)
     metadata = {FORMAT_ENTRY: NEWEST_FORMAT if has_text else FORMAT_VERSION, **contents.metadata}
     # The widest type first keeps every tensor aligned, for readers that map the file.

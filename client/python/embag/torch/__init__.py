@@ -1,7 +1,7 @@
-"""Layers that stand in for PyTorch's and TorchRec's at inference, with their rows on a server.
+"""Inference layers that replace PyTorch's and TorchRec's, and read their rows from a server.
 
-They hold no parameters, learn nothing, and put their output on their input's device. Each asks
-the server about its tables when it is made, so that a wrong name fails then.
+They hold no parameters, cannot be trained, and put their output on their input's device. Each
+constructor asks the server about its tables, so a wrong name fails early.
 """
 
 try:

@@ -1,4 +1,4 @@
-"""Stand-ins for TorchRec's collections, which do not import TorchRec."""
+"""Remote versions of TorchRec's collections. This module does not import TorchRec."""
 
 import sys
 from collections import Counter
@@ -23,7 +23,7 @@ from embag.torch._tables import (
 
 
 class KeyedTensor:
-    """What a collection returns where TorchRec is not loaded: the core of its KeyedTensor."""
+    """A minimal copy of TorchRec's KeyedTensor, returned when TorchRec is not imported."""
 
     def __init__(self, keys: list[str], length_per_key: list[int], values: torch.Tensor) -> None:
         self._keys, self._length_per_key, self._values = keys, length_per_key, values
@@ -88,6 +88,11 @@ class Collection(RemoteModule):
     def device(self) -> torch.device:
         return self._output_like.device
 
+    def _copy_from(self, module: Any) -> None:
+        self._take_over(module, torch.device(module.device))
+        if hasattr(module, "output_dtype"):
+            self.to(module.output_dtype())
+
     def _feature(self, column: _Column, jagged: Mapping[str, Any]) -> Feature:
         bags = jagged.get(column.feature)
         if bags is None:
@@ -134,13 +139,13 @@ class EmbeddingBagCollection(Collection):
     def like(cls, module: Any, client: Client) -> "EmbeddingBagCollection":
         """Takes its tables, settings and hooks from the TorchRec collection that it replaces."""
         remote = cls(client, module.embedding_bag_configs(), is_weighted=module.is_weighted())
-        # A quantised collection lays its output out by pooling and type, not as its configs go.
+        # A quantised collection orders its output by pooling and type, not by its configs.
         order = [remote._keys.index(key) for key in module._embedding_names]
         remote._keys = [remote._keys[i] for i in order]
         remote._widths = [remote._widths[i] for i in order]
         remote._columns = [remote._columns[i] for i in order]
-        remote._take_over(module, torch.device(module.device))
-        return remote.to(module.output_dtype()) if hasattr(module, "output_dtype") else remote
+        remote._copy_from(module)
+        return remote
 
     def embedding_bag_configs(self) -> list[Any]:
         """The configs that it was made from, if any."""
@@ -188,8 +193,8 @@ class EmbeddingCollection(Collection):
     def like(cls, module: Any, client: Client) -> "EmbeddingCollection":
         """Takes its tables, settings and hooks from the TorchRec collection that it replaces."""
         remote = cls(client, module.embedding_configs(), need_indices=module.need_indices())
-        remote._take_over(module, torch.device(module.device))
-        return remote.to(module.output_dtype()) if hasattr(module, "output_dtype") else remote
+        remote._copy_from(module)
+        return remote
 
     def embedding_configs(self) -> list[Any]:
         """The configs that it was made from, if any."""
@@ -222,7 +227,7 @@ class EmbeddingCollection(Collection):
 
 
 def jagged_on_cpu(features: Any) -> Mapping[str, Any]:
-    """Moves a KeyedJaggedTensor whole, since each copy from a GPU waits for it."""
+    """Moves a KeyedJaggedTensor to the CPU in one step, since each copy waits for the GPU."""
     on_cpu = features if features.values().is_cpu else features.to(torch.device("cpu"))
     return cast(Mapping[str, Any], on_cpu.to_dict())
 
@@ -232,8 +237,8 @@ def _columns_of_names(
 ) -> list[_Column]:
     columns = []
     for table in describe_tables(client, features):
-        way_out = "export it with one, or pass EmbeddingBagConfigs"
-        pooling: Pooling = declared_pooling(table, way_out) if pools else "none"
+        hint = "export it with one, or pass EmbeddingBagConfigs"
+        pooling: Pooling = declared_pooling(table, hint) if pools else "none"
         padding = None if pools else padding_that_keeps_every_row(table)
         names = features[table.name]
         for name in [names] if isinstance(names, str) else names:

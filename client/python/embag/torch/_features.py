@@ -54,8 +54,8 @@ class Features(RemoteModule):
     def forward(self, inputs: Any) -> FeatureOutput:
         """Takes a KeyedJaggedTensor, or a mapping from each name to that feature's bags.
 
-        Those are a 2-D tensor, a jagged nested tensor, a JaggedTensor, or lists of ids or text
-        keys. Flat ids are one for each sample. A feature "f@table" also takes the input "f".
+        The bags are a 2-D tensor, a jagged nested tensor, a JaggedTensor, or lists of ids or text
+        keys. Flat ids mean one id for each sample. The feature "f@table" also reads the input "f".
         """
         if isinstance(inputs, Mapping):
             tensors = (bags for bags in inputs.values() if isinstance(bags, torch.Tensor))

@@ -1,4 +1,4 @@
-"""Stand-ins for torch.nn.EmbeddingBag and torch.nn.Embedding."""
+"""Remote versions of torch.nn.EmbeddingBag and torch.nn.Embedding."""
 
 from typing import Any, cast
 
@@ -45,7 +45,7 @@ class _Layer(RemoteModule):
 
     @property
     def weight(self) -> torch.Tensor:
-        """Its shape, type and device cost nothing. Each use of its values fetches the table."""
+        """A lazy tensor. Its shape, type and device are free; using its values fetches them."""
         shape = (self.num_embeddings, self.embedding_dim)
         return RemoteWeight.make(shape, self._output_like, self._fetch_table)
 
@@ -78,12 +78,12 @@ class _Layer(RemoteModule):
             torch.embedding_renorm_(rows, every_row, self.max_norm, self.norm_type)
         return rows.reshape(*ids.shape, self.embedding_dim)
 
-    def _stand_in_for(self, module: torch.nn.Embedding | torch.nn.EmbeddingBag) -> None:
+    def _copy_from(self, module: torch.nn.Embedding | torch.nn.EmbeddingBag) -> None:
         check_width(self.table, module.embedding_dim)
         self._take_over(module, module.weight.device)
         if not self._knows_row_count:
             self.num_embeddings, self._knows_row_count = module.num_embeddings, True
-        # Also what a subclass or the model has set on the layer.
+        # Copy any attribute that a subclass or the model has set on the layer.
         own = {*vars(self), "forward"} - {"padding_idx"}
         for name, value in vars(module).items():
             if name not in own and not name.startswith("_"):
@@ -98,7 +98,7 @@ class EmbeddingBag(_Layer):
 
     `mode`, `padding_idx` and `on_missing` default to what the table declares. `mode` may be any of
     the server's poolings. A negative `padding_idx` counts from the last row, unless the table has
-    keys or hashes its ids. If it hashes them, any id that falls on the row `padding_idx` pads.
+    keys or hashes its ids. If it hashes them, each id that maps to row `padding_idx` is padding.
     """
 
     def __init__(
@@ -133,7 +133,7 @@ class EmbeddingBag(_Layer):
         if table.id_mapping == "farmhash":
             raise InvalidArgumentError(
                 f"table {table.name!r} hashes its ids on the server, so a layer cannot tell which "
-                "fall on the row padding_idx; leave that out, and declare the id that pads"
+                "map to row padding_idx; omit padding_idx, and export the table with a padding_id"
             )
         if table.id_mapping:
             self._pads_a_hashed_row = 0 <= padding_idx < rows
@@ -157,7 +157,7 @@ class EmbeddingBag(_Layer):
             dtype=module.weight.dtype,
         )
         layer._takes_declared_padding = False
-        layer._stand_in_for(module)
+        layer._copy_from(module)
         return layer
 
     def forward(
@@ -183,7 +183,7 @@ class EmbeddingBag(_Layer):
                 weights, weights_offsets = unnest(weights)
                 if not torch.equal(weights_offsets, offsets):
                     raise InvalidArgumentError("the bags of per_sample_weights differ from input's")
-        ids = self._with_padding_found(input) if self._pads_a_hashed_row else input
+        ids = self._mark_padding(input) if self._pads_a_hashed_row else input
         feature = Feature(
             self.table.name,
             ids,
@@ -200,11 +200,14 @@ class EmbeddingBag(_Layer):
 
     def _padding_id(self) -> int | None:
         if self._takes_declared_padding and self.padding_idx == self.table.padding_id:
-            return None  # The server knows what the version that answers declares.
+            return None  # Leave it to the server, since a new version may declare another.
         return self._no_padding if self.padding_idx is None else self.padding_idx
 
-    def _with_padding_found(self, input: torch.Tensor) -> Any:
-        """The server looks for padding before it takes the modulo, and a model looks after."""
+    def _mark_padding(self, input: torch.Tensor) -> Any:
+        """Replaces each id that maps to the padding row with `padding_idx`.
+
+        The server compares ids with the padding before it takes the modulo. A model compares after.
+        """
         ids = _arrays.to_bags(input, "ids", _arrays.as_ids).values.reshape(input.shape)
         hashes = ids.view("<u8") if self.table.id_mapping == "mod_unsigned" else ids
         is_padding = hashes % hashes.dtype.type(self.num_embeddings) == self.padding_idx
@@ -250,7 +253,7 @@ class Embedding(_Layer):
     def like(cls, module: torch.nn.Embedding, client: Client, table: str) -> "Embedding":
         """Takes its settings and hooks from the layer that it replaces."""
         layer = cls(client, table, dtype=module.weight.dtype)
-        layer._stand_in_for(module)
+        layer._copy_from(module)
         return layer
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:

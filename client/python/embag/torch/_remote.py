@@ -1,4 +1,4 @@
-"""What the layers share: lookups in tensors, from tables that still mean what they meant."""
+"""The layers' base class: it looks tensors up, and checks that a new version still fits."""
 
 import sys
 from collections.abc import Sequence
@@ -35,11 +35,11 @@ class RemoteModule(torch.nn.Module):
         self._checked_versions: set[int] = set()
 
     def _rely_on(self, table: TableInfo, *fields: str) -> None:
-        """A later version of the model is then refused if it differs in these."""
+        """Makes the layer refuse a later version in which these fields of the table differ."""
         self._relied_on |= {(table.name, field): getattr(table, field) for field in fields}
 
     def _take_over(self, module: torch.nn.Module, device: torch.device) -> None:
-        """Shares the hooks themselves, so that their handles still remove them."""
+        """Copies the module's mode and device, and shares its hooks so that their handles work."""
         vars(self).update({name: getattr(module, name) for name in _HOOKS})
         self.train(module.training)
         if device.type != "meta":
@@ -86,7 +86,7 @@ class RemoteModule(torch.nn.Module):
         return outputs
 
     def _check_version(self, version: int) -> None:
-        if self.client.version:  # It cannot have changed.
+        if self.client.version:  # A pinned version cannot change.
             return
         model = describe_model(self.client)
         if model.version != version:  # In a rollout, another replica may answer. Ask again later.
@@ -98,7 +98,7 @@ class RemoteModule(torch.nn.Module):
 
 
 class _NoGradient(torch.autograd.Function):
-    """Without it, learned per-sample weights would silently stop learning."""
+    """Raises in backward. Otherwise learned per-sample weights would silently stop training."""
 
     @staticmethod
     def forward(_: Any, output: torch.Tensor, __: torch.Tensor) -> torch.Tensor:

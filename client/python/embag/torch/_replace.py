@@ -31,13 +31,13 @@ def replace_embeddings(
     A layer reads the table named as its path, such as "towers.user", or as the exporter shortens
     that, unless `tables` maps the path to another name, or to None to keep the layer. A shared
     layer goes by its first path, and a collection by its configs' names. A layer that has no remote
-    twin, such as a subclass with its own `forward`, is refused unless `tables` keeps it.
+    version, such as a subclass with its own `forward`, is refused unless `tables` keeps it.
 
     Returns the paths of the replaced layers, and logs each. After an error the model is unchanged.
     """
     layers = dict(_find_layers(model, ""))
-    if strays := [path for path in tables or {} if path not in layers]:
-        raise InvalidArgumentError(f"tables names {strays}, but the layers are {[*layers]}")
+    if unknown := [path for path in tables or {} if path not in layers]:
+        raise InvalidArgumentError(f"tables names {unknown}, but the layers are {[*layers]}")
     if not layers or "" in layers:
         raise InvalidArgumentError(f"the {type(model).__name__} has no embedding layer inside it")
     first_paths = {layer: path for path, layer in reversed(layers.items())}
@@ -69,17 +69,17 @@ def _find_layers(module: torch.nn.Module, path: str) -> Iterator[tuple[str, torc
         if child is not None
         for found in _find_layers(child, f"{path}.{name}" if path else name)
     ]
-    # A TorchRec module that cannot go whole keeps working with remote layers inside it.
-    goes_whole = _kind_of(module) and not _obstacle(module)
+    # If a TorchRec module cannot be replaced as a whole, the layers inside it are replaced.
+    is_replaceable = _kind_of(module) and not _why_irreplaceable(module)
     is_opaque = _holds_tables(module) and not any(_kind_of(layer) for _, layer in inner)
-    if goes_whole or is_opaque or isinstance(module, _LAYERS):
+    if is_replaceable or is_opaque or isinstance(module, _LAYERS):
         yield path, module
     else:
         yield from inner
 
 
 def _holds_tables(module: torch.nn.Module) -> bool:
-    """Quantised, fused, sharded and scripted layers, whose libraries need not be imported."""
+    """Recognises quantised, fused, sharded and scripted layers, without importing them."""
     if getattr(module, "original_name", None) in ("Embedding", "EmbeddingBag"):
         return True
     libraries = ("torch.ao.nn.", "torchrec.", "fbgemm_gpu.")
@@ -90,7 +90,7 @@ def _holds_tables(module: torch.nn.Module) -> bool:
 
 
 def _kind_of(module: torch.nn.Module) -> type | None:
-    """The nearest class that has a remote twin."""
+    """Returns the nearest base class that embag.torch can replace, if any."""
     for kind in type(module).__mro__:
         is_torchrecs = kind.__module__.startswith("torchrec.")
         if kind in _LAYERS or (is_torchrecs and kind.__name__ in _COLLECTIONS):
@@ -98,11 +98,11 @@ def _kind_of(module: torch.nn.Module) -> type | None:
     return None
 
 
-def _obstacle(module: torch.nn.Module) -> str | None:
-    """Says why a remote twin might compute something else."""
+def _why_irreplaceable(module: torch.nn.Module) -> str | None:
+    """Returns why a remote layer might compute something different, or None if it is safe."""
     kind = _kind_of(module)
     if kind is None:
-        return "has no remote twin"
+        return "has no remote equivalent"
     for method in ["forward", "__call__"]:
         if method in vars(module) or getattr(type(module), method) is not getattr(kind, method):
             return f"has its own {method}"
@@ -112,13 +112,13 @@ def _obstacle(module: torch.nn.Module) -> str | None:
     for part in [*module.modules()][1:]:
         if part._forward_hooks or part._forward_pre_hooks:
             return "has hooks on its parts"
-        if isinstance(part, _LAYERS) and (obstacle := _obstacle(part)):
-            return f"has a part that {obstacle}"
+        if isinstance(part, _LAYERS) and (why := _why_irreplaceable(part)):
+            return f"has a part that {why}"
     return None
 
 
 def _check_replaceable(layers: Mapping[str, torch.nn.Module]) -> None:
-    refused = {path: obstacle for path, layer in layers.items() if (obstacle := _obstacle(layer))}
+    refused = {path: why for path, layer in layers.items() if (why := _why_irreplaceable(layer))}
     if refused:
         reasons = [
             f"layer {path!r} ({type(layers[path]).__module__}.{type(layers[path]).__name__}) {why}"
@@ -142,7 +142,7 @@ def _given(
             )
         if table is not None and _kind_of(layers[path]) not in (*_LAYERS, None):
             raise InvalidArgumentError(
-                f"tables gives {table!r} for {path!r}, but a collection goes by its configs' names"
+                f"tables gives {table!r} for {path!r}, but a collection's configs name its tables"
             )
     return given
 
@@ -156,7 +156,10 @@ def _exported_names(paths: Iterable[str], served: Collection[str]) -> dict[str, 
 
 
 def _check_gets_raw_ids(model: torch.nn.Module, path: str, remote: _Remote) -> None:
-    """A keyed table would take slots for unknown ids, and answer with its default row."""
+    """Refuses a keyed table behind TorchRec's id map, which passes slot numbers, not keys.
+
+    The table would treat the slots as unknown keys, and silently return its default row.
+    """
     tables = (
         [remote.table]
         if isinstance(remote, Embedding | EmbeddingBag)

@@ -1,4 +1,4 @@
-"""What a layer can learn of its tables, in the version that its client reads."""
+"""Describes a layer's tables, in the version that its client reads."""
 
 import dataclasses
 import difflib
@@ -11,15 +11,15 @@ from embag._feature import Feature
 from embag._results import ModelInfo, TableInfo
 from embag._wire import Pooling
 
-NO_ROW = -(2**63)  # As a padding id, it sets aside the one that a table declares.
+NO_ROW = -(2**63)  # Sent as padding_id, it overrides the table's padding without hiding a row.
 
 
 @dataclasses.dataclass(frozen=True)
 class _Undescribed(TableInfo):
-    """A table in a pinned version. The server describes only the current one.
+    """A table of a pinned version that is not current, which ListModels does not describe.
 
-    Its width, and whether it has keys or maps its ids, were asked of the pinned version. It shows
-    no declared setting, and the rest is the current version's.
+    Probe calls find its width, and whether it has keys or maps its ids. Its declared settings are
+    None, and the other fields are those of the current version.
     """
 
 
@@ -53,11 +53,11 @@ def is_described(table: TableInfo) -> bool:
     return not isinstance(table, _Undescribed)
 
 
-def check_described(table: TableInfo, need: str, way_out: str) -> None:
+def check_described(table: TableInfo, need: str, hint: str) -> None:
     if not is_described(table):
         raise FailedPreconditionError(
             f"the layer needs the {need} of table {table.name!r}, but its client is pinned to a "
-            f"version that the server does not describe; {way_out}, or use the current version"
+            f"version that the server does not describe; {hint}, or use the current version"
         )
 
 
@@ -76,16 +76,19 @@ def check_width(table: TableInfo, width: int) -> None:
         )
 
 
-def declared_pooling(table: TableInfo, way_out: str) -> Pooling:
-    check_described(table, "pooling", way_out)
+def declared_pooling(table: TableInfo, hint: str) -> Pooling:
+    check_described(table, "pooling", hint)
     if table.pooling in (None, "none"):
         # PyTorch's default is the mean and the server's is the sum: either guess could be wrong.
-        raise InvalidArgumentError(f"table {table.name!r} declares no pooling; {way_out}")
+        raise InvalidArgumentError(f"table {table.name!r} declares no pooling; {hint}")
     return table.pooling
 
 
 def padding_that_keeps_every_row(table: TableInfo) -> int | None:
-    """For a layer without padding. A declared id that is no row, such as -1, stays padding."""
+    """Returns the padding_id to send for a layer that has no padding.
+
+    If the table's padding id is not a row, such as -1, it stays in force.
+    """
     declared = table.padding_id
     is_row = declared is None or 0 <= declared < table.shape[0]
     return NO_ROW if is_row and not table.keyed else None

@@ -1,7 +1,8 @@
-"""Makes all the lookups of one `forward` read one version.
+"""Makes all the lookups of one `forward` read the same version.
 
-A layer is not told which call of which model it is part of, so it looks up the call stack. What
-it notes there is kept in the outermost `forward`'s frame, and ends with it, however that ends.
+PyTorch does not tell a layer which model call it is part of, so the layer walks up the call stack.
+It stores the version in the outermost `forward`'s frame, so the record disappears when that call
+returns or raises.
 """
 
 import sys
@@ -19,8 +20,8 @@ from embag._results import LookupResult
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
 _CALL = "_call_impl"  # Module's method that runs the hooks and `forward`.
-_NOTE = "embag.forward"  # No variable can have this name.
-_MOST_REPEATS = 3
+_FRAME_KEY = "embag.forward"  # No variable can have this name.
+_MAX_REPEATS = 3
 
 
 @dataclass
@@ -31,9 +32,10 @@ class _Forward:
 
 
 def repeat_after_swap(model: _Model) -> _Model:
-    """Has `model(...)` start again if the server drops the version that it began with.
+    """Makes `model(...)` start again if the server unloads its version in the middle of the call.
 
-    Otherwise that call raises AbortedError. `replace_embeddings` does this itself. Returns `model`.
+    Without this, such a call raises AbortedError. `replace_embeddings` already does it. Returns
+    `model`.
     """
     if _repeat not in model._forward_hooks.values():
         model.register_forward_hook(_repeat, prepend=True, with_kwargs=True)
@@ -49,18 +51,18 @@ def in_one_version(client: Client, lookup: Callable[[int | None], LookupResult])
     version = forward.versions.get(model)
     try:
         result = lookup(version)
-    except (NotFoundError, UnavailableError):  # So says a server that lacks the version.
+    except (NotFoundError, UnavailableError):  # The server may have unloaded the version.
         if version is None:
             raise
         result = lookup(None)
     forward.versions[model] = result.version
     if version not in (None, result.version):
-        way_out = (
+        hint = (
             "" if forward.repeater is not None else "use embag.torch.repeat_after_swap(model), or "
         )
         forward.lost = AbortedError(
             f"this forward began with version {version}, but the server now has {result.version}; "
-            f"call the model again, or {way_out}start the server with --keep-versions=2"
+            f"call the model again, or {hint}start the server with --keep-versions=2"
         )
         if forward.repeater is None:
             raise forward.lost
@@ -71,11 +73,11 @@ def _repeat(model: torch.nn.Module, args: Any, kwargs: Any, output: Any) -> Any:
     forward = _current_forward()
     if forward is None or forward.repeater is not model:
         return output
-    for _ in range(_MOST_REPEATS):
+    for _ in range(_MAX_REPEATS):
         if forward.lost:
             forward.lost = None
             output = model.forward(*args, **kwargs)
-    forward.repeater = None  # The model's other hooks come too late for that.
+    forward.repeater = None  # Lookups in the model's later hooks cannot be repeated.
     if forward.lost:
         raise forward.lost
     return output
@@ -91,12 +93,12 @@ def _current_forward() -> _Forward | None:
     for frame in reversed(frames):
         variables = frame.f_locals
         if isinstance(module := variables.get("self"), torch.nn.Module):
-            if _NOTE not in variables:
+            if _FRAME_KEY not in variables:
                 module = getattr(module, "_orig_mod", module)  # Within torch.compile's.
                 repeats = (
                     frame.f_code.co_name == _CALL and _repeat in module._forward_hooks.values()
                 )
-                variables[_NOTE] = _Forward(module if repeats else None)
-            forward: _Forward = variables[_NOTE]
+                variables[_FRAME_KEY] = _Forward(module if repeats else None)
+            forward: _Forward = variables[_FRAME_KEY]
             return forward
     return None

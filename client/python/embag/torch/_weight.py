@@ -1,4 +1,4 @@
-"""What a remote layer shows as its `weight`."""
+"""The `weight` attribute of a remote layer."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn

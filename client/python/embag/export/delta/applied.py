@@ -1,4 +1,4 @@
-"""A source as a server would hold it: with the deltas and erasures of its model applied."""
+"""Reads a model as a server would serve it: with its deltas and erasures applied."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -23,9 +23,10 @@ def read(given: object, options: Options, scratch_folder: Path) -> Source:
     if not isinstance(given, str | os.PathLike):
         return sources.read(given, options)
     folder = Path(given).parent if Path(given).name == conventions.INDEX else Path(given)
-    if not deltas_in(folder) and not (
+    has_changes = deltas_in(folder) or (
         folder.exists() and is_model(folder) and erasures_for(folder)
-    ):
+    )
+    if not has_changes:
         return sources.read(given, options, scratch_folder)
     base = Base(folder, options)
     near_misses.check(Source(base.tables, base.metadata))
@@ -61,7 +62,7 @@ def without_erased(tables: Mapping[str, Table], path: Path, notes: list[str]) ->
 
 
 def check_is_whole(path: Path) -> None:
-    """Refuses one file of a model that has deltas, since erased keys would return."""
+    """Refuses a single file of a model that has deltas, since erased keys would come back."""
     is_part = path.is_file() and path.name != conventions.INDEX and is_model(path)
     if is_part and deltas_in(path.parent):
         raise ExportError(

@@ -18,7 +18,7 @@ NO_IDS: Array = np.empty(0, np.int64)
 
 @dataclass(frozen=True)
 class Change:
-    """What one delta does to one table: it erases, and then sets."""
+    """What one delta does to one table. It erases first, and then sets rows."""
 
     erase: Array
     ids: Array
@@ -53,22 +53,22 @@ class Base:
         if name not in self.tables:
             raise ExportError(
                 f"the base has no such table, and a delta cannot add one; it has "
-                f"{some_of(self.tables)}, to which --rename and --table can fit the source"
+                f"{some_of(self.tables)}; use --rename or --table to match those"
             )
         return self.tables[name]
 
     def checksum(self, name: str) -> str:
-        """That of a table in the model's files. If they declare none, the table is read."""
+        """The table's checksum in the model's files. If they declare none, it is computed."""
         if name not in self._checksums:
             self._checksums[name] = _checksum(self.table(name).values)
         return self._checksums[name]
 
     @cached_property
     def fingerprint(self) -> str:
-        """As server/engine/load/fingerprint.cc makes it."""
+        """Must match server/engine/load/fingerprint.cc."""
         lines = [*map(self._describe, sorted(self.tables))]
         lines += [
-            f"feature {_counted(name)} {_counted(entry['table'])}{features.settings_text(entry)}\n"
+            f"feature {_sized(name)} {_sized(entry['table'])}{features.settings_text(entry)}\n"
             for name, entry in features.entries_of(self.tables).items()
         ]
         return xxhash.xxh3_64_hexdigest("".join(lines).encode())
@@ -85,15 +85,16 @@ class Base:
             row = table.default.astype(np.float64 if dtype == "float64" else np.float32)
             entries["default"] = _checksum(Tensor.of(row))
         if "hash_mask" in table.settings:
-            entries["hash_mask"] = _counted(table.settings["hash_mask"])
+            entries["hash_mask"] = _sized(table.settings["hash_mask"])
         order = ["pooling", "padding_id", "on_missing", "key_type", "id_mapping", "hash_mask"]
         order += ["keys", "default"]
-        line = f"{_counted(name)} {dtype} {list(table.shape)} {encoding} "
+        line = f"{_sized(name)} {dtype} {list(table.shape)} {encoding} "
         line += self.checksum(name) + "".join(f" {e}={entries[e]}" for e in order if entries.get(e))
         return line + "\n"
 
 
-def _counted(text: str) -> str:
+def _sized(text: str) -> str:
+    """Prefixes the text with its length in bytes."""
     return f"{len(text.encode())}:{text}"
 
 
@@ -107,7 +108,7 @@ def _checksum(tensor: Tensor) -> str:
 def is_model(path: Path) -> bool:
     files = list(path.iterdir()) if path.is_dir() else [path]
     return any(
-        file.suffix.lower() in (".safetensors", ".npy") or file.name == conventions.INDEX
+        file.suffix.lower() in conventions.MODEL_SUFFIXES or file.name == conventions.INDEX
         for file in files
         if not file.name.startswith(".") or file == path
     )
@@ -124,7 +125,7 @@ def _check_is_model(path: Path) -> None:
 
 
 def inherit(table: Table, old: Table) -> Table:
-    """For rows alone: what they do not declare is as the base has it."""
+    """Fills in the settings and the default row that a delta's rows omit, from the base's table."""
     default = old.default if table.default is None else table.default
     return replace(table, settings=old.settings | table.settings, default=default)
 
@@ -133,13 +134,13 @@ def check_declares_the_same(table: Table, old: Table) -> None:
     for setting in SETTINGS:
         before, after = (t.settings.get(setting, "undeclared") for t in (old, table))
         if before != after and {before, after} != {UNKNOWN_POOLING, "undeclared"}:
-            raise inexpressible(f"its {setting}", before, after)
+            raise cannot_change(f"its {setting}", before, after)
     defaults = [None if t.default is None else t.default.astype(np.float64) for t in (old, table)]
     if len({None if row is None else row.tobytes() for row in defaults}) > 1:
         raise ExportError("a delta cannot change its default row; export a new version")
 
 
-def inexpressible(what: str, before: object, after: object) -> ExportError:
+def cannot_change(what: str, before: object, after: object) -> ExportError:
     return ExportError(
         f"a delta cannot change {what} from {before} to {after}; "
         "give the options that the base was exported with, or export a new version"

@@ -1,6 +1,7 @@
-"""A delta that turns what is served into a new model, found by comparing their rows' bytes.
+"""Computes the delta from the served model to a new one, by comparing their rows' bytes.
 
-The new model is read once. Rows that must wait, or be read out of order, go to a scratch file.
+The new model is read once. Changed rows, and old rows that are needed out of order, are kept in a
+scratch file.
 """
 
 from collections import deque
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from embag.export.delta.base import NO_IDS, Base, Change, check_declares_the_same, inexpressible
+from embag.export.delta.base import NO_IDS, Base, Change, cannot_change, check_declares_the_same
 from embag.export.delta.history import ABSENT, History, find, read_histories
 from embag.export.delta.scratch import Scratch
 from embag.export.errors import ExportError, about, quote, some_of
@@ -17,12 +18,12 @@ from embag.export.table import Array, Table, Tensor, byte_rows, bytes_of
 
 
 def changes(tables: Mapping[str, Table], base: Base, folder: Path) -> dict[str, Change]:
-    """`folder` takes the scratch files."""
+    """Returns each table's change. Scratch files go in `folder`."""
     for name, table in tables.items():
         with about(f"table {quote(name)}"):
             _check_is_alike(table, base.table(name))
         if (keys := base.tables[name].keys) and keys.text:
-            keys.text()  # Verifies its checksum, as comparing does for the rest.
+            keys.text()  # Reading verifies the checksum. Comparing does that for the rows.
     if lacked := [name for name in base.tables if name not in tables]:
         raise ExportError(
             f"the base also has {some_of(lacked)}, and a delta cannot remove a table; "
@@ -54,14 +55,14 @@ def changes(tables: Mapping[str, Table], base: Base, folder: Path) -> dict[str, 
 
 def _check_is_alike(table: Table, old: Table) -> None:
     if bool(table.keys) != bool(old.keys):
-        raise inexpressible("it", *("keyed" if t.keys else "dense" for t in (old, table)))
+        raise cannot_change("it", *("keyed" if t.keys else "dense" for t in (old, table)))
     if table.keys and old.keys and {table.keys.type, old.keys.type} == {"int", "text"}:
-        raise inexpressible("its keys", old.keys.type, table.keys.type)
+        raise cannot_change("its keys", old.keys.type, table.keys.type)
     fixed = slice(1 if table.keys else 0, None)
     if table.shape[fixed] != old.shape[fixed]:
-        raise inexpressible("its shape", list(old.shape), list(table.shape))
+        raise cannot_change("its shape", list(old.shape), list(table.shape))
     if table.stored_as != old.stored_as:
-        raise inexpressible("its type", old.stored_as, table.stored_as)
+        raise cannot_change("its type", old.stored_as, table.stored_as)
     check_declares_the_same(table, old)
     if not table.shape and len({bytes(bytes_of(*t.values.blocks())) for t in (old, table)}) > 1:
         raise ExportError("a delta cannot change a scalar, which has no rows; export a new version")
@@ -95,7 +96,7 @@ def _changed_rows(
 
 
 def _on_disk(tensor: Tensor, folder: Path) -> Array:
-    """Its rows as bytes, to be read in any order."""
+    """Copies the tensor to a scratch file, so that its rows can be read in any order."""
     with Scratch(folder) as scratch:
         for block in byte_rows(tensor):
             scratch.append(block)
@@ -103,7 +104,7 @@ def _on_disk(tensor: Tensor, folder: Path) -> Array:
 
 
 class _InOrder:
-    """Gives a tensor's rows, as bytes, by numbers that only ever rise."""
+    """Streams a tensor's rows as bytes. Row numbers must be asked for in increasing order."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._blocks = byte_rows(tensor)
@@ -121,5 +122,5 @@ class _InOrder:
             self._block = next(self._blocks)
 
     def finish(self) -> None:
-        """A checksum is verified after the last block."""
+        """Reads to the end, since the checksum is verified after the last block."""
         deque(self._blocks, maxlen=0)

@@ -17,7 +17,7 @@ def delta_path(folder: Path, number: int) -> Path:
 
 
 def deltas_in(folder: Path) -> dict[int, str]:
-    """Their paths by their numbers, which another writer may have padded with zeros."""
+    """Maps each delta's number to its path. Other writers may pad the number with zeros."""
     if not os.path.lexists(deltas := folder / DELTAS) or deltas.is_file():
         return {}
     paths: dict[int, str] = {}
@@ -34,13 +34,13 @@ def deltas_in(folder: Path) -> dict[int, str]:
 
 
 def revision_of(numbers: Container[int]) -> int:
-    """A server applies no delta past a gap."""
+    """The number of the last delta before any gap, which is where a server stops."""
     return sum(1 for _ in takewhile(numbers.__contains__, count(1)))
 
 
-def check_no_gap(folder: Path, paths: Mapping[int, str], way_out: str) -> None:
+def check_no_gap(folder: Path, paths: Mapping[int, str], hint: str) -> None:
     if (revision := revision_of(paths)) < len(paths):
         raise ExportError(
             f"{quote(delta_path(folder, revision + 1))} is missing, and no delta is applied past a "
-            f"gap; {way_out}"
+            f"gap; {hint}"
         )

@@ -1,7 +1,7 @@
-"""What a model's delta files have done to it.
+"""The combined effect of a model's delta files.
 
-The files are read one at a time, the newest first, and only each id's last change is kept. So
-memory, scratch space and open files do not grow with their number.
+The files are read one at a time, newest first, and only each id's last change is kept. So memory,
+scratch space and open files do not grow with the number of deltas.
 """
 
 from collections import defaultdict
@@ -28,7 +28,7 @@ ERASED = -2
 
 @dataclass(frozen=True)
 class History:
-    """Of one table."""
+    """The last change to each id of one table."""
 
     ids: Array  # Keys or row numbers; sorted, each once.
     offsets: Array  # For each id, where its last row starts in `data`, or ERASED.
@@ -40,7 +40,7 @@ class History:
         return find(ids, self.ids, self.offsets)
 
     def rows(self, offsets: Array, row_bytes: int) -> Array:
-        """As the table stores them, in bytes."""
+        """Returns the rows at these offsets, as the bytes that the table stores."""
         if not len(offsets):
             return np.empty((0, row_bytes), np.uint8)
         rows: Array = sliding_window_view(self.data, row_bytes)[offsets]
@@ -63,7 +63,7 @@ def find(ids: Array, known: Array, values: Array) -> Array:
 
 
 def read_histories(base: Base, folder: Path | None) -> dict[str, History]:
-    """One for each table. `folder` takes the scratch file; without it, only the ids are read."""
+    """Returns each table's History. Rows go to a scratch file in `folder`; None skips them."""
     changed: dict[str, _Changed] = defaultdict(_Changed)
     texts: dict[str, _Texts] = defaultdict(_Texts)
     with Scratch(folder) if folder else nullcontext() as scratch:
@@ -77,13 +77,13 @@ def read_histories(base: Base, folder: Path | None) -> dict[str, History]:
 
 
 class _Changed:
-    """Ids with their offsets, in sorted runs that at least halve in length, so few are searched."""
+    """Ids and their offsets, in sorted runs. Each run is at most half as long as the one before."""
 
     def __init__(self) -> None:
         self._runs: list[tuple[Array, Array]] = []
 
     def unseen(self, ids: Array) -> Array:
-        """The positions of the ids that it lacks, in order. Of a repeated id, the last."""
+        """Returns the positions of the ids not added yet. For a repeated id, the last position."""
         distinct, from_end = np.unique(ids[::-1], return_index=True)
         is_new = np.ones(len(distinct), bool)
         for run in self._runs:
@@ -171,7 +171,7 @@ def _table_for(delta: Source, name: str, base: Base) -> Table:
 def _set_rows(given: Table, old: Table, changed: _Changed, scratch: Scratch | None) -> None:
     assert given.keys
     if given.keys.ids.shape != given.shape[:1]:
-        raise ExportError("it has more or fewer keys than rows")
+        raise ExportError(f"it has the shape {list(given.shape)}, but {len(given.keys.ids)} keys")
     ids = stored.places_of(given.keys, old)
     rows = stored.rows_of(given, old)
     is_last = np.zeros(len(ids), bool)

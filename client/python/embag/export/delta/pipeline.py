@@ -90,7 +90,7 @@ def from_difference(given: object, target: Target, options: Options) -> DeltaRep
     base = Base.of_delta(target.base_path)
     if target.base_is_folder and number != base.revision + 1:
         raise ExportError(
-            f"the base stands at revision {base.revision}, so a difference from it must be delta "
+            f"the base is at revision {base.revision}, so a difference from it must be delta "
             f"{base.revision + 1}, not {number}"
         )
     version = _version(target, base, number == base.revision + 1)
@@ -100,7 +100,10 @@ def from_difference(given: object, target: Target, options: Options) -> DeltaRep
 
 
 def _version(target: Target, base: Base, base_has_its_files: bool) -> Base | None:
-    """The files that the delta is bound to, or None if only its fingerprint binds it."""
+    """Returns the model whose checksums the delta records, or None if it has only a fingerprint.
+
+    A server refuses a delta whose checksums or fingerprint belong to another version.
+    """
     if target.base_is_folder:
         return base
     # Another base may be a later export, which stands for the version with its deltas.
@@ -111,7 +114,7 @@ def _version(target: Target, base: Base, base_has_its_files: bool) -> Base | Non
     if base_has_its_files:
         return base
     raise ExportError(
-        "nothing would keep this delta off another version, since the output holds no model and "
+        "a server could apply this delta to the wrong version, since the output holds no model and "
         "the base may be a later export; give --fingerprint, as `embag models` shows it"
     )
 
@@ -151,7 +154,7 @@ def _write(
     *,
     may_move: bool,
 ) -> DeltaReport:
-    """`may_move` takes a later number if another writer has been quicker."""
+    """If another writer takes the number first, `may_move` allows using the next free one."""
     changes = _without_erased(changes, target.folder, source.notes)
     counts = {name: RowCounts(len(c.ids), len(c.erase)) for name, c in changes.items()}
     counts = {name: count for name, count in counts.items() if count.set or count.erased}

@@ -51,7 +51,7 @@ def read_erasure(given: object, old: Table) -> Keys:
     with explained(path):
         if path.suffix.lower() == ".npy":
             return keys_in(sources.read(path, {}).tables[""].values)
-        if path.exists() and not path.is_file():  # It is read again, for a message.
+        if path.exists() and not path.is_file():  # An error message reads it a second time.
             raise ExportError("it is not a regular file")
 
         def words() -> Iterator[bytes]:
@@ -106,7 +106,7 @@ def note_absent_keys(erasures: list[tuple[str, Keys]], base: Base, notes: list[s
         return
     try:
         histories = read_histories(base, None)
-    except ExportError as error:  # This delta is sound, and will apply once that one is mended.
+    except ExportError as error:  # This delta is sound, and will apply once that one is fixed.
         notes.append(f"a server stops at an earlier delta: {error}")
         return
     for name, keys in keyed:

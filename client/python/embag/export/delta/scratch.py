@@ -1,4 +1,4 @@
-"""Room on disk for rows that must wait, or be read out of order."""
+"""A temporary file for rows that are needed later, or out of order."""
 
 import contextlib
 import tempfile
@@ -11,7 +11,7 @@ from embag.export.table import Array, bytes_of
 
 
 class Scratch(contextlib.AbstractContextManager["Scratch"]):
-    """A file without a name. It is in `folder`, since the system's own may be in memory."""
+    """An unnamed file. It is in `folder`, because the system's /tmp may be held in memory."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -24,7 +24,7 @@ class Scratch(contextlib.AbstractContextManager["Scratch"]):
             self.size += self._file.write(bytes_of(rows))
 
     def mapped(self) -> Array:
-        """Its bytes, which outlive the file's closing."""
+        """Maps the file's bytes. They stay valid after the file is closed."""
         with staging.writing(self._folder):
             self._file.flush()
         if not self.size:

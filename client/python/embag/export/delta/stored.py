@@ -1,4 +1,4 @@
-"""A delta's ids and rows, checked against a table and in the form that it stores."""
+"""Checks a delta's ids and rows against a table, and converts them to the table's format."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from embag.export.table import Array, Keys, Table, Tensor
 
 
 def places_of(keys: Keys, old: Table) -> Array:
-    """The keys of a keyed table, or else the numbers of the rows that a lookup would find."""
+    """Returns the keys for a keyed table, or the row numbers for a dense table."""
     if not old.shape:
         raise ExportError("it is a scalar, which has no rows")
     if old.keys:

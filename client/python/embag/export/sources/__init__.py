@@ -1,4 +1,4 @@
-"""Gives each source to its reader. A reader is imported when needed, with its library."""
+"""Picks the reader for a source. Readers are imported on demand, with their libraries."""
 
 import os
 import re
@@ -27,7 +27,7 @@ def read(source: object, options: Options, scratch_folder: Path | None = None) -
     if isinstance(source, str | os.PathLike):
         return _read_path(locate(source), options, scratch_folder)
     _check_options("memory", options)
-    # Whoever holds a module has imported torch.
+    # A caller who passes a module has already imported its library.
     if "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
         from embag.export.sources.module import read_module
 
@@ -52,7 +52,7 @@ def locate(given: str | os.PathLike[str]) -> File:
 
 
 def stem(path: Path) -> str:
-    """The name of a table that has no other."""
+    """The table name for a file that holds one unnamed table."""
     if _URL.match(str(path)):
         path = Path(str(path).partition("?")[0])
     return Path(re.sub(r"\.(gz|bz2|zst|lz4)$", "", path.absolute().name)).stem
@@ -94,7 +94,7 @@ def _read_path(path: File, options: Options, scratch_folder: Path | None) -> Sou
 
 
 def _check_parts(folder: Folder, source: Source, options: Options, *, is_tabular: bool) -> None:
-    """Notes what the files' names put in doubt, and refuses it where it decides rows' numbers."""
+    """Notes missing or unrelated files in a folder. Refuses them if rows are numbered."""
     is_numbered = is_tabular and not source.tables[""].keys
     if missing := folder.missing_parts:
         lack = f"by their names, the folder lacks {missing} of its parts"

@@ -41,10 +41,10 @@ def tensor_of(value: Any) -> Tensor:
 
 
 def flatten(state: object, *, is_trusted: bool = True) -> dict[str, Tensor]:
-    """Joins nested names with dots. Passes over what is no array, such as an epoch's number.
+    """Returns the arrays of a nested mapping, by dotted names. Skips values such as an epoch.
 
-    Lists of numbers are arrays only if `is_trusted`: in a pickle, a few bytes can repeat a list
-    inside another until it outgrows any memory.
+    Lists of numbers count as arrays only if `is_trusted`. In a pickle, a few bytes can nest a list
+    inside another until it would fill any memory.
     """
     tensors: dict[str, Tensor] = {}
     # A pickle can hold a container many times over, or inside itself.
@@ -81,7 +81,7 @@ def flatten(state: object, *, is_trusted: bool = True) -> dict[str, Tensor]:
         elif (isinstance(value, float) and name.endswith("scale")) or (
             isinstance(value, int) and name.endswith("zero_point")
         ):
-            yield name, Tensor.unreadable((), "a plain number")  # Codes beside it need it.
+            yield name, Tensor.unreadable((), "a plain number")  # So that its codes are refused.
 
     for name, tensor in leaves(state, ()):
         if tensors.setdefault(name, tensor) is not tensor:
@@ -95,7 +95,7 @@ def _is_list_of_keys(value: object, *, is_named: bool) -> bool:
 
 
 def _is_vocabulary(value: object) -> bool:
-    """Whether it gives each key a row's number."""
+    """Whether the value is a mapping from keys to row numbers."""
     rows = list(value.values()) if isinstance(value, Mapping) else []
     return (
         len(rows) > 2

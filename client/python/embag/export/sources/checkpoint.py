@@ -45,7 +45,7 @@ def load(file: Path | IO[bytes]) -> object:
 
 
 class _Storage(Record):
-    """Keeps the real storage out of the pickle's reach."""
+    """Wraps a real storage, so that the pickle cannot call its methods."""
 
 
 class _StorageUnpickler(Unpickler):
@@ -64,7 +64,7 @@ class _StorageUnpickler(Unpickler):
 
 
 def _load_records(path: Path) -> object:
-    """PyTorch reads the storages, and leaves the pickle to an unpickler that makes only records."""
+    """Loads a checkpoint with an inert Record in place of each object. PyTorch reads the data."""
     is_zip = zipfile.is_zipfile(path)
     if not is_zip and tarfile.is_tarfile(path):  # PyTorch would unpack it.
         raise ExportError("it is a tar archive; unpack it with tar -xf")

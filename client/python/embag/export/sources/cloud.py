@@ -1,6 +1,6 @@
 """Objects in S3 and Google Cloud Storage, with as much of `Path` as the readers use.
 
-Nothing is looked up unasked: neither a bucket's region, nor a machine's metadata service.
+It never looks up a bucket's region, and contacts a metadata service only if configured to.
 """
 
 import os
@@ -14,7 +14,7 @@ from pyarrow import fs
 
 from embag.export.errors import ExportError
 
-_NO_METADATA = "AWS_EC2_METADATA_DISABLED"
+_METADATA_DISABLED = "AWS_EC2_METADATA_DISABLED"
 _RETRY_SECONDS = 30  # By default, pyarrow retries Google's storage for 15 minutes.
 
 
@@ -80,15 +80,15 @@ def _s3(query: dict[str, str]) -> Any:
             "set AWS_REGION to the bucket's region, or AWS_ENDPOINT_URL to its server"
         )
     # The SDK reads this as it is set up. The caller's other clients must not see it.
-    is_set = _NO_METADATA in os.environ
-    os.environ.setdefault(_NO_METADATA, "true")
+    is_set = _METADATA_DISABLED in os.environ
+    os.environ.setdefault(_METADATA_DISABLED, "true")
     try:
         return fs.S3FileSystem(
             region=region or "us-east-1", endpoint_override=endpoint, scheme=query.get("scheme")
         )
     finally:
         if not is_set:
-            del os.environ[_NO_METADATA]
+            del os.environ[_METADATA_DISABLED]
 
 
 def _gcs(query: dict[str, str]) -> Any:

@@ -30,7 +30,7 @@ class _NGrams(NamedTuple):
     buckets: int
 
     def of(self, word: bytes) -> Iterator[int]:
-        """Their buckets: FNV-1a over bytes that are sign-extended, as a C++ char is."""
+        """Yields each n-gram's bucket: FNV-1a over sign-extended bytes, as in fastText's C++."""
         if word == _END_OF_SENTENCE or not self.buckets:
             return
         characters = _CHARACTER.findall(b"<" + word + b">")
@@ -89,9 +89,8 @@ def _parse(data: mmap.mmap) -> tuple[list[bytes], _NGrams, Array]:
         raise ExportError(
             "it is a quantised fastText model (.ftz); export the .bin or .vec instead"
         )
-    if (rows, columns) != (word_count + buckets, width) or not 0 <= word_count <= min(
-        entries, rows
-    ):
+    has_shape = (rows, columns) == (word_count + buckets, width)
+    if not (has_shape and 0 <= word_count <= min(entries, rows)):
         raise ValueError("the matrix does not fit the dictionary")
     matrix = np.frombuffer(data, _FLOAT32, rows * columns, at + _MATRIX.size).reshape(rows, columns)
     return words[:word_count], _NGrams(shortest, longest, buckets), matrix

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from embag.export.conventions import INDEX
 from embag.export.errors import ExportError, about, quote, some_of
-from embag.export.sources.formats import UnreadFormat, check_members, identify
+from embag.export.sources.formats import UnsupportedFormat, check_members, identify
 from embag.export.sources.streams import File
 
 # In the order of preference. Hugging Face's folders often hold one model in several formats.
@@ -36,14 +36,14 @@ class Folder:
 
     @property
     def missing_parts(self) -> int:
-        """By names such as train-00001-of-00004."""
+        """How many files are missing, judging by names such as train-00001-of-00004."""
         matches = (re.fullmatch(r"(.*\D)?\d+-of-(\d+)\D.*", f"{name}.") for name in self.files)
         counts = Counter(match.groups() for match in matches if match)
         return sum(max(0, int(total) - count) for (_, total), count in counts.items())
 
     @property
     def skipped_part(self) -> str | None:
-        """Such as part.1 between part.0 and part.2. Some writers skip an empty part."""
+        """A gap in the numbering, such as part.1. It may be harmless: writers skip empty parts."""
         matches = [re.fullmatch(r"(\D*)(\d+)(\D*)", name) for name in self.files]
         for before, after in pairwise(match for match in matches if match):
             if before.group(1, 3) == after.group(1, 3) and int(after[2]) > int(before[2]) + 1:
@@ -52,7 +52,7 @@ class Folder:
 
     @property
     def own_names(self) -> list[str]:
-        """Of files such as users.csv and items.csv, which may as well be different tables."""
+        """File names such as users.csv and items.csv, which suggest different tables."""
         stems = {file.name.partition(".")[0]: file.name for file in self.files.values()}
         names = {stem: name for stem, name in stems.items() if re.fullmatch(r"\D{4,}", stem)}
         return list(names.values()) if len(names) > 1 else []
@@ -69,7 +69,7 @@ def look_into(folder: File) -> Folder:
 
 
 def _children(folder: File) -> dict[str, File]:
-    """With part.2 before part.10."""
+    """Lists a folder in natural order, with part.2 before part.10."""
 
     def order(file: File) -> list[str | int]:
         pieces = re.split(r"([0-9]+)", file.name)
@@ -84,7 +84,7 @@ def _children(folder: File) -> dict[str, File]:
 
 
 def _walk(children: dict[str, File], prefix: str) -> Iterator[tuple[str, File]]:
-    """Passes over what writers keep beside their parts, such as _SUCCESS."""
+    """Yields the files below a folder, skipping marker files such as _SUCCESS."""
     check_members(children)
     if "_delta_log" in children:
         raise ExportError(f"{quote(prefix)} is a Delta table; export that folder")
@@ -107,7 +107,7 @@ def _parts(files: dict[str, File]) -> Folder:
         with about(quote(name)):
             try:
                 kinds[name] = identify(file)
-            except UnreadFormat as error:
+            except UnsupportedFormat as error:
                 kinds[name] = "unread"
                 unread.append(ExportError(f"{quote(name)}: {error}"))
             if kinds[name] == "empty" and file.suffix.lower() == ".parquet":

@@ -1,4 +1,4 @@
-"""Tells a file's format by its contents, and names those that are not read."""
+"""Identifies a file's format by its contents. For an unsupported one, says how to convert it."""
 
 import re
 import zipfile
@@ -26,7 +26,7 @@ _SAVE = "and save the matrix with numpy.save"
 _TO_PARQUET = "and save it as Parquet"
 _KERAS = "a Keras model; in Python, pass keras.saving.load_model(PATH) to embag.export.export"
 _TENSORFLOW = f"a TensorFlow checkpoint; take tf.train.load_variable(PREFIX, NAME), {_SAVE}"
-_UNREAD_SIGNATURES = {
+_UNSUPPORTED_SIGNATURES = {
     rb"\x80[\x02-\x05].{0,16}gensim": "a gensim model; load it, and call save_word2vec_format",
     rb"version https://git-lfs": "a Git LFS pointer; fetch the file with git lfs pull",
     rb"\x89HDF": f"HDF5, as Keras also writes; take h5py.File(PATH)[NAME][:], {_SAVE}",
@@ -50,7 +50,7 @@ _UNREAD_SIGNATURES = {
     rb".{257}ustar(\0|  \0)": "a tar archive; unpack it with tar -xf",
 }
 # For binary formats that have no signature.
-_UNREAD_SUFFIXES = {
+_UNSUPPORTED_SUFFIXES = {
     r"\.onnx": f"an ONNX model; take onnx.numpy_helper.to_array of its initializer, {_SAVE}",
     r"\.(pb|index|data-\d+-of-\d+)": _TENSORFLOW,
     r"\.tflite": f"a TensorFlow Lite model; take the interpreter's get_tensor(INDEX), {_SAVE}",
@@ -61,7 +61,7 @@ _UNREAD_SUFFIXES = {
     r"\.lance": f"Lance; read it with lance.dataset(PATH).to_table(), {_TO_PARQUET}",
 }
 # By the name of a file in a folder or a zip archive.
-_UNREAD_MEMBERS = {
+_UNSUPPORTED_MEMBERS = {
     r"model\.weights\.h5|keras_metadata\.pb|tf_model\.h5": _KERAS,
     r"saved_model\.pb|.*\.data-\d+-of-\d+": _TENSORFLOW,
     r"xl/workbook\.xml": "an Excel workbook; save the sheet as CSV",
@@ -70,13 +70,13 @@ _UNREAD_MEMBERS = {
     r"zero_to_fp32\.py": "a DeepSpeed ZeRO checkpoint; run the zero_to_fp32.py in it",
     r"\.hoodie": f"a Hudi table; read it with Spark, {_TO_PARQUET}",
     r"(v\d+|\d+-[-\w]+)\.metadata\.json": f"Iceberg; scan it with pyiceberg, {_TO_PARQUET}",
-    r"_versions": _UNREAD_SUFFIXES[r"\.lance"],
+    r"_versions": _UNSUPPORTED_SUFFIXES[r"\.lance"],
     r"\.zarray|\.zgroup|zarr\.json": f"a Zarr array; take zarr.open(PATH)[:], {_SAVE}",
     r"_CHECKPOINT_METADATA|manifest\.ocdbt": f"an Orbax checkpoint; restore it with Orbax, {_SAVE}",
 }
 
 
-class UnreadFormat(ExportError):
+class UnsupportedFormat(ExportError):
     def __init__(self, what: str) -> None:
         super().__init__(f"its format is not read: it is {what}")
 
@@ -92,11 +92,11 @@ def identify(file: File) -> str:
         return "empty"
     kind = _match(_SIGNATURES, head)
     if not kind:
-        what = _match(_UNREAD_SIGNATURES, head)
+        what = _match(_UNSUPPORTED_SIGNATURES, head)
         if not what and b"\0" in head:
-            what = _named(_UNREAD_SUFFIXES, [file.suffix.lower()])
+            what = _named(_UNSUPPORTED_SUFFIXES, [file.suffix.lower()])
         if what:
-            raise UnreadFormat(what)
+            raise UnsupportedFormat(what)
         return _KINDS_BY_SUFFIX.get(file.suffix.lower(), "text")
     if codec and kind != "npy":
         tool = _CODEC_NAMES.get(codec, codec)
@@ -106,8 +106,8 @@ def identify(file: File) -> str:
 
 def check_members(names: Collection[str]) -> None:
     """Refuses the folder or archive if one of its files shows a format that is not read."""
-    if what := _named(_UNREAD_MEMBERS, names):
-        raise UnreadFormat(what)
+    if what := _named(_UNSUPPORTED_MEMBERS, names):
+        raise UnsupportedFormat(what)
 
 
 def _match(signatures: Mapping[bytes, str], head: bytes) -> str | None:
@@ -127,5 +127,5 @@ def _identify_zip(path: Path) -> str:
         return "npz"
     check_members(members)
     if not any(member.endswith("/data.pkl") for member in members):
-        raise UnreadFormat("a zip archive, but neither a checkpoint nor .npz; unpack it")
+        raise UnsupportedFormat("a zip archive, but neither a checkpoint nor .npz; unpack it")
     return "pytorch"

@@ -15,7 +15,7 @@ _layers = keras.layers
 _LOOKUPS = (_layers.Hashing, _layers.StringLookup, _layers.IntegerLookup)
 _KEEP_VALUES = (_layers.InputLayer, _layers.Identity, _layers.Flatten, _layers.Reshape)
 
-# What a tensor holds is told by the lookup layer that made it, or by one of these.
+# Each tensor of the graph is tagged with the lookup layer that produced it, or with one of these.
 _RAW = "values that no lookup layer has made"
 _UNKNOWN = "values that a lookup layer may have made"
 
@@ -32,7 +32,7 @@ def read_keras(model: Any) -> Source:
 
 
 def _follow(layer: Any, inputs: list[Any], fronts: dict[Any, set[Any]]) -> list[Any]:
-    """What the layer's outputs hold. Notes in `fronts` what each Embedding in it is given."""
+    """Returns the tags of the layer's outputs. Adds each Embedding's input tags to `fronts`."""
     changed = [_RAW if set(inputs) <= {_RAW} else _UNKNOWN]
     if isinstance(layer, _layers.Embedding):
         fronts.setdefault(layer, set()).update(inputs)

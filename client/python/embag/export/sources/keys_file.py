@@ -22,10 +22,9 @@ from embag.export.sources.tabular.json_lines import json_part
 from embag.export.sources.tabular.key_choice import choose_key
 from embag.export.sources.tabular.key_column import keys_of, keys_of_cells
 from embag.export.sources.tabular.layout import Layout, decode, dialect_of
-from embag.export.sources.tabular.part import Part, Request
+from embag.export.sources.tabular.part import KEYS_PER_BATCH, Part, Request
 from embag.export.table import Keys
 
-_KEYS_PER_BATCH = 1 << 16
 _CELLS = re.compile(rb'".*"|\S+[ ,;]\d+|\d+[ ,;]\S+')
 
 
@@ -64,7 +63,7 @@ def _read(file: File, rows: int, options: Options, notes: list[str]) -> Keys:
         separator = "\t" if has_tabs else ";" if is_semicolons else ","
         count = sum(1 for _ in dialect_of(head, separator).split(lines_of(file)))
         first = next(dialect_of(head, separator).split(head))[1]
-        # A row too many must look like a header. Else every key might be off by one.
+        # An extra first row must look like a header. Otherwise every key might be off by one.
         has_header = count == rows + 1 and (len(first) > 1 or _is_title(first[0], options))
         return _from_column(
             delimited_part(file, Layout.of(head, separator, has_header)), options, notes
@@ -109,7 +108,7 @@ def _from_column(part: Part, options: Options, notes: list[str]) -> Keys:
     name = choose_key(columns, options.get("key_column") or given, [])
     if name is None:
         raise ExportError("it has no column of keys")
-    chunks = [batch[name] for batch in part.read(Request(name, [], _KEYS_PER_BATCH))]
+    chunks = [batch[name] for batch in part.read(Request(name, [], KEYS_PER_BATCH))]
     if len(columns) > 1:
         notes.append(f"the keys are the column {quote(name)} of --keys-file")
     if part.is_delimited:

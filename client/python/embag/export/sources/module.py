@@ -32,7 +32,7 @@ def read_module(root: torch.nn.Module) -> Source:
 
 
 def _other_matrices(root: torch.nn.Module, source: Source) -> list[str]:
-    """Those of linear layers, but also of a layer of the user's own, an adapter or a tied layer."""
+    """Names the matrices that are not exported: linear, custom, adapter and tied layers."""
     tensors = [
         *root.named_parameters(remove_duplicate=False),
         *root.named_buffers(remove_duplicate=False),
@@ -106,7 +106,7 @@ def _layer(layer: torch.nn.Embedding | torch.nn.EmbeddingBag, prefix: str, sourc
 
 
 def _within_norm(weight: torch.Tensor, values: Tensor, limit: float, norm_type: float) -> Tensor:
-    """The layer shrinks a row only when it is looked up, so rows may still be too long."""
+    """Applies max_norm. PyTorch shrinks a row only at lookup, so stored rows may be too long."""
 
     def read(rows: slice) -> Array:
         block = weight.detach()[rows].clone()

@@ -1,4 +1,4 @@
-"""A file's bytes and lines however they were saved: compressed, in UTF-16, with any line ending."""
+"""Reads a file's bytes or lines, whatever its compression, encoding and line endings."""
 
 import codecs
 import io
@@ -35,7 +35,7 @@ def codec_of(file: File) -> str | None:
 
 
 def open_stored(file: File) -> Any:
-    """As a file of pyarrow's own, which its threads read without Python."""
+    """Opens the file as a pyarrow file, which pyarrow's threads read without the GIL."""
     import pyarrow as pa
 
     return pa.OSFile(bytes(file)) if isinstance(file, Path) else file.open("rb")
@@ -60,7 +60,7 @@ def is_utf16(stream: io.BufferedReader) -> bool:
 
 
 def lines_of(file: File) -> Generator[Line, None, None]:
-    """The numbered lines that are not blank, with their ends. What is not UTF-8 passes as it is."""
+    """Yields the non-blank lines, numbered and with their endings. Invalid UTF-8 is kept as is."""
     with open_bytes(file) as stream:
         encoding = "utf-16" if is_utf16(stream) else "utf-8-sig"
         with io.TextIOWrapper(stream, encoding, "surrogateescape") as text:
@@ -85,5 +85,5 @@ def chunks_of(file: File) -> Iterator[list[Line]]:
 
 
 def head_of(file: File) -> list[Line]:
-    """The lines by which a file's layout is judged."""
+    """Returns the first lines, from which the file's layout is inferred."""
     return next(chunks_of(file), [])

@@ -30,7 +30,8 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _QUOTED = re.compile(rb'"((?:[^"\\]|""|\\.)+)"')
 _LONGEST_WORD = 1 << 16
 _FLOAT32 = np.dtype("<f4")
-# So many values before a file's last, each with this many decimals or more, show a fixed format.
+# If this many values in a row have the same number of decimals, and at least _EVIDENT_DECIMALS, the
+# file has a fixed format. A shorter last value then means that the file was truncated.
 _EVIDENT_VALUES = 16
 _EVIDENT_DECIMALS = 3
 
@@ -41,7 +42,7 @@ class _Header(NamedTuple):
 
 
 def header_in(head: list[Line], width: int | None) -> _Header | None:
-    """The first line, if it counts the rows and the values."""
+    """Returns the header, if the first line gives the number of rows and the width."""
     if not (head and (match := _HEADER.fullmatch(head[0][1]))):
         return None
     header = _Header(int(match[1]), int(match[2]))
@@ -134,7 +135,7 @@ class _TextFile:
             yield word
 
     def start_unquoting(self) -> bool:
-        """After a first reading: whether the quotes are a CSV writer's, and no part of the words.
+        """Decides, after one pass, whether a CSV writer added the quotes around words.
 
         R quotes every word, and pandas only those with a separator or a quote in them.
         """
@@ -168,7 +169,7 @@ class _TextFile:
         return f"line {next(islice(self._records(), row, None))[0]}"
 
     def _check_last_value(self, number: int, fields: list[bytes]) -> None:
-        """The file stops right after it. What is left of a cut number is still a number."""
+        """Looks for truncation in a file without a last newline: a cut number still parses."""
         *others, last = (len(field.partition(b".")[2]) for field in fields)
         doubt = f"line {number} ends in {quote(fields[-1])} with no newline"
         is_fixed = len(others) >= _EVIDENT_VALUES and len(set(others)) == 1
@@ -195,12 +196,10 @@ class _TextFile:
         if is_long and line[len(word) : len(word) + 1] == b"\t" and b"\t" not in word:
             is_long = False
         if is_long or len(fields) <= self.width:
-            way_out = (
-                f"; if its word is {quote(word)}, pass --width {self.width}" if is_long else ""
-            )
+            hint = f"; if its word is {quote(word)}, pass --width {self.width}" if is_long else ""
             raise ExportError(
                 f"line {number} has {count_values(line)} values, "
-                f"but {self._rule} {self.width}{way_out}"
+                f"but {self._rule} {self.width}{hint}"
             )
         return word, fields[1:]
 
@@ -298,7 +297,7 @@ def _width_of(head: list[bytes]) -> int:
 
 
 def count_values(line: bytes) -> int:
-    """The numbers that end a line, after its word. A lone tab marks the word's end."""
+    """Counts the numbers at the end of a line. A single tab marks the end of the word."""
     fields = line.partition(b"\t")[2].split() if line.count(b"\t") == 1 else line.split()[1:]
     return sum(1 for _ in takewhile(_is_number, reversed(fields)))
 

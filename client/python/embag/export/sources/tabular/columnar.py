@@ -13,9 +13,8 @@ import pyarrow.parquet as pq
 
 from embag.export import staging
 from embag.export.sources.streams import File, open_stored
-from embag.export.sources.tabular.part import UNNAMED_INDEX, Part, Request
+from embag.export.sources.tabular.part import SAMPLE_ROWS, UNNAMED_INDEX, Part, Request
 
-_SAMPLE_ROWS = 256
 _BUFFER_BYTES = 1 << 20
 # Each open Parquet column holds a dictionary and a page, of a megabyte each by default.
 _BAND_COLUMNS = 128
@@ -51,14 +50,14 @@ def parquet_part(file: File, scratch_folder: Path | None = None) -> Part:
     return Part(
         schema,
         read,
-        lambda: first_rows(list(dict.fromkeys(schema.names)), _SAMPLE_ROWS),
+        lambda: first_rows(list(dict.fromkeys(schema.names)), SAMPLE_ROWS),
         rows,
         implied=_range_index(schema),
     )
 
 
 def _joined(bands: Sequence[Iterator[Any]], scratch_folder: Path | None) -> Iterator[Any]:
-    """Whole rows from bands of columns. All bands but the last are decoded to disk first."""
+    """Joins groups of columns into whole rows. All groups but the last go to disk first."""
     with ExitStack() as files:
         kept = []
         for band in bands[:-1]:
@@ -93,7 +92,7 @@ def arrow_part(file: File) -> Part:
     return Part(
         schema,
         lambda request: batches(_columns(request)),
-        lambda: next((_copy(batch[:_SAMPLE_ROWS]) for batch in batches(None) if len(batch)), None),
+        lambda: next((_copy(batch[:SAMPLE_ROWS]) for batch in batches(None) if len(batch)), None),
         implied=_range_index(schema),
     )
 
@@ -121,7 +120,7 @@ def delta_part(table: File, scratch_folder: Path | None) -> Part:
 
     def sample() -> Any:
         """From several batches, since each may be of one partition."""
-        first = [batch[: _SAMPLE_ROWS // 8] for batch in islice(batches(), 8)]
+        first = [batch[: SAMPLE_ROWS // 8] for batch in islice(batches(), 8)]
         return pa.concat_batches(first) if first else None
 
     return Part(kept.schema, batches, sample, rows)

@@ -10,8 +10,8 @@ import pyarrow as pa
 from embag.export.errors import ExportError, quote
 from embag.export.sources.tabular.vectors import is_numeric, is_string, listed_type, plain
 
-EVIDENT_ROWS = 20  # So many integers in a column, beside floats, are no accident.
-SHOWN = 20  # Columns that a message lists.
+EVIDENT_ROWS = 20  # This many integers in one column, among floats, are not a coincidence.
+SHOWN = 20  # The most columns that a message lists.
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,10 @@ from embag.export.errors import ExportError, about, quote
 from embag.export.sources.streams import File, head_of, is_utf16, lines_of, open_bytes, open_stream
 from embag.export.sources.tabular.cells import DECIMAL_COMMA, is_integer, is_number
 from embag.export.sources.tabular.layout import Layout, decode, find_separator, is_header
-from embag.export.sources.tabular.part import UNNAMED_INDEX, Part, Request
+from embag.export.sources.tabular.part import SAMPLE_ROWS, UNNAMED_INDEX, Part, Request
 
 _BLOCK_BYTES = 1 << 21
 _CELLS_PER_BATCH = 1 << 17
-_SAMPLE_ROWS = 256
 
 
 def delimited_parts(files: Mapping[str, File], header: bool | None) -> dict[str, Part]:
@@ -60,7 +59,7 @@ class _Reader:
             name or (f"column {at + 1}" if at else UNNAMED_INDEX)
             for at, name in enumerate(names or map(str, range(1, layout.width + 1)))
         ]
-        columns = [set(column) - {""} for column in zip(*layout.rows[:_SAMPLE_ROWS], strict=True)]
+        columns = [set(column) - {""} for column in zip(*layout.rows[:SAMPLE_ROWS], strict=True)]
         commas = sum(any(map(DECIMAL_COMMA.fullmatch, cells)) for cells in columns)
         has_points = any("." in cell and is_number(cell) for cells in columns for cell in cells)
         # One column of "3,5" may be a list.
@@ -69,7 +68,7 @@ class _Reader:
 
     def part(self) -> Part:
         sample = None
-        if rows := self.layout.rows[:_SAMPLE_ROWS]:
+        if rows := self.layout.rows[:SAMPLE_ROWS]:
             columns = [self._typed(list(cells)) for cells in zip(*rows, strict=True)]
             sample = pa.record_batch(columns, self.names)
         return Part(
@@ -83,7 +82,7 @@ class _Reader:
         )
 
     def _typed(self, cells: list[str]) -> Any:
-        """A column with a few bad cells is still one of numbers, and is refused when read."""
+        """Infers a column's type. A few bad cells leave it numeric, so reading reports them."""
         texts = [cell.strip().replace(self._decimal, ".") for cell in cells]
         if not (filled := list(filter(None, texts))):
             return pa.nulls(len(cells))
@@ -116,7 +115,7 @@ class _Reader:
             yield batch
 
     def _check_quotes(self, keys: Any) -> None:
-        """A stray quote makes one cell of all the rows up to the next."""
+        """Catches a stray quote, which joins all rows up to the next quote into one cell."""
         pattern = rf"\{self.layout.dialect.separator} *[-.0-9][^\r\n]*[0-9\]][\r\n]"
         if (row := pc.match_substring_regex(keys, pattern).index(True).as_py()) >= 0:
             raise ExportError(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from embag.export.errors import ExportError
-from embag.export.sources.formats import UnreadFormat
+from embag.export.sources.formats import UnsupportedFormat
 from embag.export.sources.streams import File, chunks_of, head_of
 from embag.export.sources.tabular.part import Part, Request
 
@@ -28,17 +28,17 @@ def json_part(file: File) -> Part:
             record = json.loads(line)
         except ValueError as error:
             if not records and line.lstrip()[:1] in b"[{" and line.rstrip()[-1:] != b"}":
-                raise UnreadFormat(_DOCUMENT) from error
+                raise UnsupportedFormat(_DOCUMENT) from error
             raise ExportError(f"line {number} is not JSON: {error}") from error
         if not isinstance(record, dict):
             raise (
-                UnreadFormat(_DOCUMENT)
+                UnsupportedFormat(_DOCUMENT)
                 if len(head) == 1
                 else ExportError(f"line {number} is JSON, but no object such as {_EXAMPLE}")
             )
         records.append(record)
     if len(records) == 1 and all(isinstance(v, list | dict) for v in records[0].values()):
-        raise UnreadFormat(_DOCUMENT)
+        raise UnsupportedFormat(_DOCUMENT)
     names = dict.fromkeys(name for record in records for name in record)
     sample = pa.record_batch({n: _column([record.get(n) for record in records]) for n in names})
 

@@ -1,4 +1,4 @@
-"""Which column holds the keys. Where two readings remain, the export is refused."""
+"""Chooses the column of keys. If more than one could be it, the export is refused."""
 
 import re
 from collections.abc import Collection
@@ -31,11 +31,11 @@ def choose_key(columns: list[Column], given: str | None, partitions: Collection[
     stored = [column for column in candidates if column.name not in partitions]
     if stored:
         candidates = [c for c in candidates if c.name not in partitions or _is_id_name(c, stored)]
-    informative = [column for column in candidates if not _says_nothing(column)]
+    informative = [column for column in candidates if not _is_uninformative(column)]
     candidates = informative or [c for c in candidates if not c.is_constant] or candidates
     named = [column for column in candidates if is_key_name(column.name) and not _is_record(column)]
     if len(named) == 1 and named[0].is_distinct and not re.match("(?i)names?$", named[0].name):
-        candidates = [c for c in candidates if c is named[0] or not _gives_way(c)]
+        candidates = [c for c in candidates if c is named[0] or not _is_unlikely_key(c)]
     if len(candidates) > 1:
         raise ExportError(
             f"choose --key-column from {some_of([c.name for c in candidates], SHOWN)}, "
@@ -49,14 +49,14 @@ def choose_key(columns: list[Column], given: str | None, partitions: Collection[
     return candidates[0].name if candidates else None
 
 
-def _says_nothing(column: Column) -> bool:
-    """It has one value, or it only numbers the rows."""
+def _is_uninformative(column: Column) -> bool:
+    """Whether the column is constant, or only numbers the rows."""
     is_empty = column.is_constant or (column.name in _INDEX_NAMES and column.counts_from(0))
     return is_empty and not is_key_name(column.name)
 
 
-def _gives_way(column: Column) -> bool:
-    """Beside a column that is called a key, these are scores, categories or row numbers."""
+def _is_unlikely_key(column: Column) -> bool:
+    """Whether the column looks like a score, a category or a row number."""
     is_row_number = column.name == UNNAMED_INDEX and (column.is_implied or column.counts_from(1))
     is_row_number |= column.is_implied and column.counts_from(0)
     return is_row_number or column.is_float or _is_record(column) or not column.is_distinct

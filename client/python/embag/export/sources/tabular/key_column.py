@@ -31,7 +31,7 @@ def is_text(kind: Any) -> bool:
 
 
 def keys_of(name: str, chunks: list[Any], key_type: str | None) -> Keys:
-    """From a column that has a type."""
+    """Reads keys from a typed column."""
     _check_no_null(name, chunks)
     if len({is_text(chunk.type) for chunk in chunks}) > 1:
         raise ExportError(f"the column {quote(name)} holds text in some parts, numbers in others")
@@ -51,7 +51,7 @@ def keys_of(name: str, chunks: list[Any], key_type: str | None) -> Keys:
 
 
 def keys_of_cells(name: str, chunks: list[Any], key_type: str | None, notes: list[str]) -> Keys:
-    """From bytes that have no type. They are integers if every one of them is."""
+    """Reads keys from untyped text cells. They are integers if every cell is one."""
     _check_no_null(name, chunks)
     try:
         cells = pa.chunked_array(chunks).cast(pa.large_string())
@@ -97,7 +97,7 @@ def keys_of_cells(name: str, chunks: list[Any], key_type: str | None, notes: lis
 
 
 def _explain_text(cells: Any, notes: list[str]) -> None:
-    """Notes where callers' keys may miss. One odd key among integers makes text of them all."""
+    """Warns of text keys that callers may fail to match. One non-integer makes all keys text."""
     if not pc.all(pc.string_is_ascii(cells)).as_py() and any(
         not unicodedata.is_normalized("NFC", word.decode()) for word in _words(cells.chunks)
     ):
@@ -107,7 +107,7 @@ def _explain_text(cells: Any, notes: list[str]) -> None:
         row = is_integer.index(False).as_py()
         odd = f"row {row} has the key {quote(key := cells[row].as_py())} among integers"
         if re.match(MISSING, key) or (key.isdigit() and not key.isascii()):
-            raise ExportError(f"{odd}; mend it, or pass --key-type text")
+            raise ExportError(f"{odd}; fix it, or pass --key-type text")
         notes.append(f"all keys are text, since {odd}")
 
 

@@ -57,7 +57,7 @@ class Dialect:
             yield number, row
 
     def needs_splitting(self, head: list[Line]) -> bool:
-        """Whether the file has what only `split` reads, and pyarrow's faster parser does not."""
+        """Whether the file needs `split`, because pyarrow's faster parser would misread it."""
         text = "".join(decode(line) for _, line in head)
         lists = (match[1] or "" for match in _BARE_LIST.finditer(text))
         return self.is_padded or any(self.separator in cell for cell in lists)
@@ -78,7 +78,7 @@ def dialect_of(head: list[Line], separator: str) -> Dialect:
 
 
 def find_separator(lines: list[str]) -> str | None:
-    """The first that cuts most lines into cells, with a number or a list among them."""
+    """Returns the first separator that splits most lines into cells that include a value."""
     lines = [
         _BARE_LIST.sub(lambda m: "[0]" if m[1] else m[0], t) for t in lines[: 5 * _ENOUGH_ROWS]
     ]

@@ -25,7 +25,7 @@ from embag.export.sources.tabular.delimited import delimited_parts
 from embag.export.sources.tabular.json_lines import json_part
 from embag.export.sources.tabular.key_choice import choose_key
 from embag.export.sources.tabular.key_column import keys_of, keys_of_cells
-from embag.export.sources.tabular.part import UNNAMED_INDEX, Part, Request
+from embag.export.sources.tabular.part import KEYS_PER_BATCH, UNNAMED_INDEX, Part, Request
 from embag.export.sources.tabular.vector_choice import choose_vectors
 from embag.export.sources.tabular.vectors import (
     Describe,
@@ -36,7 +36,6 @@ from embag.export.sources.tabular.vectors import (
 )
 from embag.export.table import Array, Keys, Shape, Source, Table, Tensor
 
-_KEYS_PER_BATCH = 1 << 16
 _BLOCKS_PER_BATCH = 4  # Fewer, larger batches cost less to pass between threads.
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -78,7 +77,7 @@ def _check_not_in_delta_table(path: Path) -> None:
 
 
 def _implied_columns(parts: Mapping[str, Part]) -> list[Column]:
-    """pandas' range index, unless it only numbers each part or the whole; and the partitions."""
+    """Returns the columns that are not stored: partitions, and a meaningful pandas index."""
     columns = []
     for name, first in next(iter(parts.values())).implied.items():
         values = [part.implied.get(name) for part in parts.values()]
@@ -178,7 +177,7 @@ class _Reader:
         return f"the {kind} {quote(self._key or '')}"
 
     def _check_parts(self) -> np.dtype[Any]:
-        """Returns a type that holds the values of all."""
+        """Checks that the parts have the same columns. Returns a type that fits all values."""
         dtypes, stem = set(), re.sub(r"\d+", "", self._vectors[-1])
         known = set(self._first.schema.names)
         for name, part in self._parts.items():
@@ -202,7 +201,7 @@ class _Reader:
         return np.dtype(np.float64 if is_wide else np.float32)
 
     def _batches(self, name: str, part: Part, vectors: list[str], rows: int) -> Iterator[Any]:
-        """With keys, a row of bare separators is passed over like a blank line."""
+        """Reads one part. In a CSV with keys, a row of empty cells is skipped as blank."""
         skips_blanks = part.is_delimited and self._key is not None and self._key not in part.implied
         key = self._key if skips_blanks or not vectors else None
         request = Request(key, vectors or self._vectors[:1] * skips_blanks, rows)
@@ -217,7 +216,7 @@ class _Reader:
             return part.rows
         # Without keys an empty row has a number, so only those at the end are passed over.
         rows = end = 0
-        for batch in self._batches(name, part, self._vectors[:1], _KEYS_PER_BATCH):
+        for batch in self._batches(name, part, self._vectors[:1], KEYS_PER_BATCH):
             filled = np.flatnonzero(_is_filled(batch)) if part.is_delimited else range(len(batch))
             end = rows + int(filled[-1]) + 1 if len(filled) else end
             rows += len(batch)
@@ -232,7 +231,7 @@ class _Reader:
         key, chunks = self._key or "", []
         for name, part in self._parts.items():
             if key not in part.implied:
-                chunks += [batch[key] for batch in self._batches(name, part, [], _KEYS_PER_BATCH)]
+                chunks += [batch[key] for batch in self._batches(name, part, [], KEYS_PER_BATCH)]
                 continue
             value, rows = part.implied[key], self._count(name, part)
             if isinstance(value, str):
@@ -298,7 +297,7 @@ def _is_filled(batch: Any) -> Any:
 
 
 def _check_no_total(keys: Keys, values: Tensor) -> None:
-    """A spreadsheet's last row may be the sum of the others. "total" is also a word."""
+    """Refuses a spreadsheet's last row "Total", if it really is the sum of the others."""
     last = len(keys.ids) - 1
     key = keys.origin(last)[1]
     if last > 1 and isinstance(key, bytes) and re.fullmatch(rb"(?i)(grand )?totals?:?|sum", key):

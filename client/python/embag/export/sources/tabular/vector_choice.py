@@ -1,4 +1,4 @@
-"""Which columns hold the vectors. Where two readings remain, the export is refused."""
+"""Chooses the columns of vectors. If more than one choice fits, the export is refused."""
 
 import re
 from fnmatch import fnmatchcase
@@ -41,17 +41,17 @@ def choose_vectors(columns: list[Column], options: Options, *, has_names: bool) 
         if set(names) <= {column.name for column in columns if column.is_integer}:
             _check_no_scale(names, columns)
         return names
-    rivals = [column.name for column in lists]
+    choices = [column.name for column in lists]
     wide = {p: len(members) for p, members in series.items() if has_names and members[-1].is_float}
     if any(map(_holds_floats, lists)):  # A short list may be a place on a map.
-        rivals += [pattern for pattern, count in wide.items() if count > _length(lists[0])]
+        choices += [pattern for pattern, count in wide.items() if count > _length(lists[0])]
     else:  # Such a list may be of genres, or of codes.
-        _check_no_scale(rivals, columns)
+        _check_no_scale(choices, columns)
         floats = [c.name for c in columns if has_names and c.is_float and not c.is_whole]
-        rivals += wide or [",".join(floats)] * (len(floats) > 1)
-    if len(rivals) > 1:
-        raise ExportError(f"choose --vector-column from {some_of(rivals, SHOWN)}")
-    return rivals
+        choices += wide or [",".join(floats)] * (len(floats) > 1)
+    if len(choices) > 1:
+        raise ExportError(f"choose --vector-column from {some_of(choices, SHOWN)}")
+    return choices
 
 
 def _check_no_scale(integers: list[str], columns: list[Column]) -> None:
@@ -78,7 +78,7 @@ def _lists(columns: list[Column]) -> list[Column]:
 
 
 def _hides_floats(column: Column) -> bool:
-    """Whether it nests fractions, also as text, in a form that is not read."""
+    """Whether the column holds floats nested in a form that the exporter cannot read."""
     if re.search(r"list<\w+: (halffloat|float|double)>", str(column.values.type)):
         return True
     rows = column.values[:EVIDENT_ROWS].to_pylist() if column.values.type.num_fields else []
@@ -92,7 +92,7 @@ def _holds_floats(column: Column) -> bool:
 
 
 def _series(columns: list[Column]) -> dict[str, list[Column]]:
-    """Columns whose names differ in a number, in its order, by a glob that matches them."""
+    """Groups numbered columns such as e0, e1, e2, in numeric order, under a glob such as e*."""
     groups: dict[str, list[tuple[int, Column]]] = {}
     for column in columns:
         if match := _NUMBERED.fullmatch(column.name):
@@ -184,7 +184,7 @@ def _dimensions(
 
 
 def _without_keys(members: list[Column], options: Options, *, has_names: bool) -> list[Column]:
-    """The columns have numbers for names, so only their values tell keys from dimensions."""
+    """Drops the key column from unnamed columns. Only their values can tell which it is."""
     while not is_numeric(members[-1].values.type):
         members = members[:-1]
     start = next(at for at, column in enumerate(members) if is_numeric(column.values.type))
@@ -200,7 +200,7 @@ def _without_keys(members: list[Column], options: Options, *, has_names: bool) -
         members, has_key = members[1:], True
     if has_floats:
         is_evident = len(members[0].values) >= EVIDENT_ROWS
-        doubts = [
+        ambiguous = [
             column
             for column in members
             if column.is_integer
@@ -210,16 +210,17 @@ def _without_keys(members: list[Column], options: Options, *, has_names: bool) -
         if not has_key and len(members[0].values) > 1:
             ends = [] if all(column.is_whole for column in members) else members[:1]
             ends += [column for column in members[-1:] if column.is_integer]
-            doubts += [column for column in ends if column.is_whole and column.is_distinct]
+            ambiguous += [column for column in ends if column.is_whole and column.is_distinct]
     else:
-        doubts = [] if has_key or has_names else members[:1]
+        ambiguous = [] if has_key or has_names else members[:1]
     # A word with a space in it, or a header row of another width, leaves text among the numbers.
-    doubts += [
+    ambiguous += [
         c for c in members if is_text(c.values.type) and not any(map(cells.is_number, c.texts))
     ]
-    if doubts:
+    if ambiguous:
         raise ExportError(
-            f"the column {quote(doubts[0].name)} may hold keys or labels, or be part of a matrix; "
+            f"the column {quote(ambiguous[0].name)} may hold keys or labels, "
+            "or be part of a matrix; "
             "pass --key-column with its number, or --key-column '' for a bare matrix, or give the "
             "vector's columns, as in --vector-column 2-9"
         )

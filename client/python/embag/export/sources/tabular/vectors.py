@@ -85,9 +85,8 @@ def matrix_of(batch: Any, names: list[str], shape: Shape | None, describe: Descr
     """`shape` is that of the table's first row, once it is known."""
     batch = batch.select(names)
     if len(names) > 1:
-        with contextlib.suppress(
-            pa.ArrowTypeError, pa.ArrowNotImplementedError
-        ):  # It takes no nulls, decimals or text.
+        # to_tensor is fast, but takes no nulls, decimals or text.
+        with contextlib.suppress(pa.ArrowTypeError, pa.ArrowNotImplementedError):
             return np.asarray(batch.to_tensor(row_major=False))
     columns = batch.columns
     for name, column in zip(names, columns, strict=True):
@@ -97,7 +96,7 @@ def matrix_of(batch: Any, names: list[str], shape: Shape | None, describe: Descr
     if len(names) > 1:
         return np.array([_numbers(plain(column), describe) for column in columns]).T
     matrix = _unnested(columns[0], shape, describe)
-    # An axis of one, as a model's batch axis leaves, holds no other values.
+    # Drop axes of size 1, such as a leftover batch axis.
     own = tuple(size for size in matrix.shape[1:] if size != 1) or (1,)
     if shape and own != shape:
         raise ExportError(f"{describe(0)} has {_size(own)} values, but row 0 has {_size(shape)}")
