@@ -51,3 +51,8 @@ def anchors(page):
             text = "".join(s.content for s in heading.children if s.type in ("text", "code_inline"))
             seen[re.sub(r"[^\w\- ]", "", text.lower()).replace(" ", "-")] += 1
     return {f"{slug}-{n}" if n else slug for slug, count in seen.items() for n in range(count)}
+
+
+def code_blocks(page):
+    """Yields the language and the text of each fenced block."""
+    return ((block.info, block.content) for block in blocks(page) if block.type == "fence")
