@@ -15,4 +15,4 @@ services:
 
   requests:
     build:
-      target: cuda  # Spares a second build.
+      target: cuda  # Reuse the server's image, to avoid building a second one.

@@ -1,6 +1,6 @@
-# Three shards, and a router in the server's place:
+# Three shards, with a router at the server's address:
 #   docker compose -f compose.yaml -f compose.shards.yaml up --build --wait
-# Each shard has the server's settings, so the same tokens and TLS guard it.
+# Each shard inherits the server's settings, including its tokens and TLS.
 services:
   embag:
     command:
@@ -20,7 +20,7 @@ services:
       - --shard=0/3
       - &models ${EMBAG_MODELS:+--model-repository=}${EMBAG_MODELS:-${EMBAG_MODEL:-/demo}}
 
-  # These two come after the first, so that only one container fills the volume `demo`.
+  # These two start after shard-0, so that only one container fills the volume `demo`.
   shard-1:
     extends: {file: compose.yaml, service: embag}
     ports: !reset []

@@ -1,5 +1,5 @@
-# embag with Prometheus and Grafana; see docs/how-to/run-in-containers.md. As it stands it serves
-# a demo, without a password and so on loopback only. The file .env changes that: see .env.example.
+# embag with Prometheus and Grafana; see docs/how-to/run-in-containers.md. By default it serves a
+# demo model with no password, so its ports are on loopback only. To change that, see .env.example.
 name: embag
 
 x-embag-image: &embag-image
@@ -14,22 +14,24 @@ x-embag-image: &embag-image
 
 x-lasting: &lasting
   restart: unless-stopped
-  logging: {driver: local}  # Unlike Docker's default, it drops old lines.
+  logging: {driver: local}  # Unlike Docker's default driver, this one rotates the log.
 
 services:
   embag:
     <<: [*embag-image, *lasting]
-    # EMBAG_MODEL or EMBAG_MODELS is mounted at its own path, so that a model keeps its name and a
-    # message names a file that the user knows. Otherwise Docker fills the volume `demo` from the image.
+    # EMBAG_MODEL or EMBAG_MODELS is mounted at the same path as on the host. So the model keeps its
+    # name, and error messages show paths that the user recognises. If neither is set, Docker fills
+    # the volume `demo` from the image.
     command: ["${EMBAG_MODELS:+--model-repository=}${EMBAG_MODELS:-${EMBAG_MODEL:-/demo}}"]
     volumes:
       - ${EMBAG_MODELS:-${EMBAG_MODEL:-demo}}:${EMBAG_MODELS:-${EMBAG_MODEL:-/demo}}:ro
-      # A folder, since a mounted file that is replaced stays as it was, and a token with it.
+      # Mount a folder, not single files. A container keeps seeing the old contents of a mounted
+      # file that is replaced, so a revoked token would stay valid.
       - ${EMBAG_SECRETS:-no-secrets}:/secrets:ro
       - state:/var/lib/embag
     environment:
       EMBAG_HEALTH_LISTEN: 127.0.0.1:50052
-      # These may also come from the shell. One that is not set stays unset, and never empty.
+      # Listing these lets the shell set them too. One that has no value stays unset, not empty.
       EMBAG_HOST_MEMORY_LIMIT:
       EMBAG_KEEP_VERSIONS:
       EMBAG_LOG_LEVEL:
@@ -42,7 +44,7 @@ services:
       EMBAG_TLS_KEY_FILE:
       EMBAG_TLS_CLIENT_CA_FILE:
     healthcheck:
-      # That port is plaintext whatever .env says, so the check must not read the environment.
+      # The health port is always plaintext, so `env -i` hides .env's TLS settings from the check.
       test: [CMD, env, -i, /usr/local/bin/embag, health, --address=127.0.0.1:50052, --timeout=3]
       interval: 5s
       timeout: 5s

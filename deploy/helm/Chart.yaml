@@ -2,5 +2,5 @@ apiVersion: v2
 name: embag
 description: Embedding tables served over gRPC, as replicas or as shards behind a router
 version: 0.1.0
-# For gRPC probes, and for autoscaling on one container's CPU.
+# The chart needs gRPC probes, and autoscaling on a single container's CPU.
 kubeVersion: ">=1.27.0-0"

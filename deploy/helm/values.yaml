@@ -3,24 +3,26 @@
 # Required: the Dockerfile's image, in a registry that the cluster can reach.
 image: ""
 
-# With 1, each server holds the whole of every model. With more, each holds its share, and callers
-# reach a router at the same address.
+# With 1, each server holds every model in full. With more, each shard holds a part of the rows, and
+# a router takes over the address that callers use.
 shards: 1
 
 models:
-  # One for each model, inside the volume or the remote. With none, the image's demo is served.
+  # The path of each model, inside `volume` or `sync.remote`. If empty, the demo model is served.
   paths: []
-  # Or a folder there, in which each file or folder is a model. They may come and go.
+  # Instead of `paths`: a folder in which each file or subfolder is a model. You can add and remove
+  # models there without a restart.
   repository: ""
-  # Versions that stay loaded. 0 is the server's default: one, and two on a shard.
+  # How many versions stay loaded. 0 means the server's default, which is 1, or 2 on a shard.
   keepVersions: 0
   # Any volume source, such as {persistentVolumeClaim: {claimName: models, readOnly: true}}.
-  # With a remote, this is where each pod keeps its copy: emptyDir (the default) or ephemeral.
+  # With `sync.remote`, this is where each pod keeps its copy: emptyDir (the default) or ephemeral.
   volume: {}
+  # Copies the models from an object store into each pod, with an rclone sidecar.
   sync:
-    remote: ""  # As rclone names it: "store:bucket/folder".
+    remote: ""  # In rclone's syntax: "store:bucket/folder".
     env: {}  # rclone's settings: {RCLONE_CONFIG_STORE_TYPE: s3}.
-    envSecret: ""  # A Secret with more of them, for credentials.
+    envSecret: ""  # A Secret with further rclone variables, such as credentials.
     intervalSeconds: 10
     image: docker.io/rclone/rclone:1.73.3
     resources:
@@ -29,21 +31,21 @@ models:
 # For models larger than memory: the tables that do not fit are read from models.volume, which
 # should be on a local SSD.
 disk:
-  hostMemoryLimit: ""  # Of each server, such as 16GiB. Its pod needs about 2 GiB more.
-  trustChecksums: false  # Start without reading those tables.
+  hostMemoryLimit: ""  # For each server, such as 16GiB. The pod needs about 2 GiB more than this.
+  trustChecksums: false  # Start without first reading and verifying the tables on disk.
 
 # The pods that hold the tables. With shards, this describes each shard.
 server:
   replicas: 2
   autoscaling:
-    maxReplicas: 0  # Unless 0, the count moves between `replicas` and this.
-    cpuPercent: 60  # Of the CPU request.
+    maxReplicas: 0  # 0 turns autoscaling off. Otherwise `replicas` is the minimum.
+    cpuPercent: 60  # The target CPU use, as a percentage of the CPU request.
   resources:
     requests: {cpu: 1}
   extraArgs: []  # More of embag-server's flags: [--poll-seconds=1].
   podLabels: {}
   podAnnotations: {}
-  podSpec: {}  # Laid over the pod's spec: nodeSelector, tolerations, serviceAccountName...
+  podSpec: {}  # Merged into the pod's spec: nodeSelector, tolerations, serviceAccountName...
 
 # The same for the router, which exists only with shards.
 router:
@@ -58,9 +60,9 @@ router:
   podAnnotations: {}
   podSpec: {}
 
-imagePullSecrets: []  # Names.
+imagePullSecrets: []  # The names of Secrets.
 
-# One GPU for each server. `image` must be of the Dockerfile's cuda target.
+# One GPU for each server. `image` must be built with --target cuda.
 gpu:
   enabled: false
   resource: nvidia.com/gpu
@@ -72,36 +74,38 @@ state:
   storageClassName: ""
 
 tls:
-  secret: ""  # With tls.crt and tls.key. Shards and mutual TLS need ca.crt too.
-  mutual: false
+  secret: ""  # A Secret with tls.crt and tls.key. Shards and mutual TLS need ca.crt too.
+  mutual: false  # Require client certificates.
 
 # Secrets with the key `token`.
 tokens:
   readerSecret: ""
   adminSecret: ""
-  # With shards and no TLS, lets routers send tokens in plaintext, as when a mesh encrypts for them.
+  # Lets routers send tokens to shards without TLS. Use it if a service mesh encrypts the traffic.
   allowPlaintext: false
 
-# Pods of the release's namespace may connect, and the peers below. Each is an entry of a
-# NetworkPolicy's `from`: {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: web}}}.
+# Only pods in the release's namespace, and the peers listed below, may connect. Each peer is an
+# entry of a NetworkPolicy's `from`, such as
+# {namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: web}}}.
 networkPolicy:
   enabled: true
-  callers: []  # To gRPC. With shards, they reach only the routers.
-  scrapers: []  # To the metrics, for Prometheus.
+  callers: []  # These may reach the gRPC port. With shards, they reach only the routers.
+  scrapers: []  # These may reach the metrics port. List your Prometheus here.
 
 # For a cluster whose pods have IPv6 addresses only.
 ipv6: false
 
-# A caller looks the pods up again only when a connection ends, so this is how it finds new ones.
+# Servers end each connection after this long. A gRPC client resolves the Service's name again only
+# when a connection ends, so without this it would never find new pods.
 maxConnectionAgeSeconds: 30
 
 shutdown:
-  # A pod that has left DNS keeps serving until its callers have noticed: that takes up to a
-  # connection's age and a tenth, after 30 s in the cluster's DNS cache and 30 s more in Java's.
+  # How long a stopping pod keeps serving, so that its callers have time to move. They need up to
+  # 30 s for the cluster's DNS cache, 30 s for Java's, and 1.1 times maxConnectionAgeSeconds.
   delaySeconds: 100
-  drainSeconds: 20
+  drainSeconds: 20  # How long calls in flight may take to finish after that.
 
-# Of the servers and the routers.
+# The logs of the servers and the routers.
 logs:
   level: info  # debug, info, warning or error.
   format: text  # Or json.
@@ -112,4 +116,4 @@ monitoring:
   serviceMonitor: false
   interval: 15s
   alerts: ""  # A PrometheusRule: --set-file monitoring.alerts=deploy/prometheus/alerts.yml
-  labels: {}  # On both, for your Prometheus to select them by.
+  labels: {}  # Added to the ServiceMonitor and the PrometheusRule, so your Prometheus selects them.

@@ -1,5 +1,5 @@
-# They expect the job to be named embag. Each expression ends in its threshold, which is a starting
-# point to tune; alerts_test.yml shows each side of it.
+# These rules expect a scrape job named embag; see docs/how-to/monitor.md. Each expression ends with
+# its threshold, which you should tune. alerts_test.yml tests values on both sides of each threshold.
 groups:
   - name: embag
     rules:
@@ -8,9 +8,10 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Prometheus knows of no embag server
+          summary: Prometheus has no targets in the job embag
 
-      # The chart's monitor does not scrape Pending pods. For others, kube-state-metrics names them.
+      # A Pending pod has no server yet, so it is not down. The chart's ServiceMonitor skips such pods.
+      # With any other scrape setup, this relies on kube-state-metrics to leave them out.
       - alert: EmbagDown
         expr: >-
           (up{job="embag"} unless on (namespace, pod) kube_pod_status_phase{phase="Pending"} > 0) == 0
@@ -32,8 +33,8 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has been loading its models for 30 minutes"
 
-      # Each version is judged by its own calls, so that a busy one cannot hide a small one. A call that
-      # is shed or malformed has no model, so the server as a whole is judged too.
+      # The first ratio is per version, so that a busy version cannot hide a failing canary. Shed and
+      # malformed calls belong to no version, so the second ratio covers the whole server.
       - alert: EmbagFailingCalls
         expr: >-
           sum by (instance, model, version) (rate(embag_version_requests_total{code=~"UNAVAILABLE|DEADLINE_EXCEEDED|INTERNAL|UNKNOWN|DATA_LOSS"}[5m]))
@@ -56,21 +57,21 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.instance }}{{ if $labels.model }} for version {{ $labels.version }} of {{ $labels.model }}{{ end }} do not fit its model or limits"
+          summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.instance }}{{ if $labels.model }} for version {{ $labels.version }} of {{ $labels.model }}{{ end }} are rejected as invalid or too large"
 
       - alert: EmbagUnloadedVersionCalled
         expr: rate(embag_unloaded_version_requests_total[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Callers ask {{ $labels.instance }} for a version of {{ $labels.model }} that is not loaded; its log names them"
+          summary: "Callers ask {{ $labels.instance }} for a version of {{ $labels.model }} that is not loaded; see the server's log for the callers' addresses"
 
       - alert: EmbagUnknownModelCalled
         expr: rate(embag_unknown_model_requests_total[5m]) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Callers ask {{ $labels.instance }} for a model that it does not have; its log names them"
+          summary: "Callers ask {{ $labels.instance }} for a model that it does not have; see the server's log for the callers' addresses"
 
       - alert: EmbagDeniedCalls
         expr: >-
@@ -79,7 +80,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.instance }} lack a token that it accepts"
+          summary: "{{ $value | humanizePercentage }} of calls to {{ $labels.instance }} are rejected for a missing or wrong token"
 
       - alert: EmbagSlowLookups
         expr: >-
@@ -115,13 +116,13 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "1% of the reads of {{ $labels.instance }} wait over {{ $value | humanizeDuration }} for the disk"
+          summary: "1% of disk reads on {{ $labels.instance }} take over {{ $value | humanizeDuration }}"
 
       - alert: EmbagDiskFailing
         expr: increase(embag_disk_read_failures_total[5m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot read rows from disk; `embag models` says why"
+          summary: "{{ $labels.instance }} cannot read rows from disk; run `embag models` for the cause"
 
       - alert: EmbagShedding
         expr: sum by (instance, reason) (rate(embag_shed_total[1m])) > 0
@@ -142,7 +143,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "The certificate of {{ $labels.instance }} has {{ $value | humanizeDuration }} left"
+          summary: "The TLS certificate of {{ $labels.instance }} expires in {{ $value | humanizeDuration }}"
 
   - name: embag-models
     rules:
@@ -151,14 +152,14 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot load a version of {{ $labels.model }}; `embag models` says why"
+          summary: "{{ $labels.instance }} cannot load a version of {{ $labels.model }}; run `embag models` for the cause"
 
       - alert: EmbagDeltaStuck
         expr: embag_model_stuck_deltas > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot apply a delta of {{ $labels.model }}; `embag models` says why"
+          summary: "{{ $labels.instance }} cannot apply a delta file of {{ $labels.model }}; run `embag models` for the cause"
 
       - alert: EmbagVersionsDiffer
         expr: >-
@@ -167,9 +168,10 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "Servers have held different versions of {{ $labels.model }} for 30 minutes"
+          summary: "Servers have disagreed on the current version of {{ $labels.model }} for 30 minutes"
 
-      # Under steady updates some server is always a little behind, so the comparison is with the past.
+      # Under steady updates, some server is always slightly behind. So this compares the slowest
+      # server's revision now with the fastest server's revision 10 minutes ago.
       - alert: EmbagRevisionLagging
         expr: >-
           max by (namespace, model) (min_over_time(embag_model_revision[10m]))
@@ -186,7 +188,7 @@ groups:
         annotations:
           summary: "{{ $labels.model }} has had no new version or update for {{ $value | humanizeDuration }}"
 
-      # Updates keep the alert above quiet, even if retraining has stopped.
+      # EmbagModelStale stays quiet as long as updates arrive, even if retraining has stopped.
       - alert: EmbagVersionOld
         expr: max by (namespace, model) (embag_model_age_seconds) > 1209600
         for: 15m

@@ -1,5 +1,5 @@
 # promtool test rules alerts_test.yml
-# In each test, what is named "bad" is past the threshold and what is named "good" is short of it.
+# In each test, the series named "bad" is past the threshold, and the series named "good" is not.
 rule_files: [alerts.yml]
 
 tests:
@@ -14,7 +14,7 @@ tests:
         eval_time: 17m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: Prometheus knows of no embag server}
+            exp_annotations: {summary: Prometheus has no targets in the job embag}
 
   - name: one failed scrape is not an outage
     interval: 1m
@@ -87,7 +87,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
-            exp_annotations: {summary: 10% of calls to bad do not fit its model or limits}
+            exp_annotations: {summary: 10% of calls to bad are rejected as invalid or too large}
 
   - name: a small arm that fails is not hidden by a large one, and a server alerts only once
     interval: 1m
@@ -103,7 +103,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, model: bad, version: "1"}
-            exp_annotations: {summary: 100% of calls to a for version 1 of bad do not fit its model or limits}
+            exp_annotations: {summary: 100% of calls to a for version 1 of bad are rejected as invalid or too large}
       - alertname: EmbagFailingCalls
         eval_time: 20m
         exp_alerts:
@@ -122,12 +122,12 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, model: bad}
-            exp_annotations: {summary: Callers ask a for a version of bad that is not loaded; its log names them}
+            exp_annotations: {summary: Callers ask a for a version of bad that is not loaded; see the server's log for the callers' addresses}
       - alertname: EmbagUnknownModelCalled
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
-            exp_annotations: {summary: Callers ask bad for a model that it does not have; its log names them}
+            exp_annotations: {summary: Callers ask bad for a model that it does not have; see the server's log for the callers' addresses}
 
   - name: a stray call without a token is no outage
     interval: 1m
@@ -140,7 +140,7 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: critical, instance: bad}
-            exp_annotations: {summary: 100% of calls to bad lack a token that it accepts}
+            exp_annotations: {summary: 100% of calls to bad are rejected for a missing or wrong token}
 
   - name: only lookups are held to the latency bound
     interval: 1m
@@ -223,7 +223,7 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
-            exp_annotations: {summary: The certificate of bad has 6d 0h 0m 0s left}
+            exp_annotations: {summary: The TLS certificate of bad expires in 6d 0h 0m 0s}
 
   - name: files that are still being copied may fail for a while
     interval: 1m
@@ -237,12 +237,12 @@ tests:
         eval_time: 15m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad, model: shop}
-            exp_annotations: {summary: bad cannot load a version of shop; `embag models` says why}
+            exp_annotations: {summary: bad cannot load a version of shop; run `embag models` for the cause}
       - alertname: EmbagDeltaStuck
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad, model: shop}
-            exp_annotations: {summary: bad cannot apply a delta of shop; `embag models` says why}
+            exp_annotations: {summary: bad cannot apply a delta file of shop; run `embag models` for the cause}
 
   - name: versions may differ during a swap, and between namespaces
     interval: 1m
@@ -257,7 +257,7 @@ tests:
         eval_time: 40m
         exp_alerts:
           - exp_labels: {severity: warning, model: bad}
-            exp_annotations: {summary: Servers have held different versions of bad for 30 minutes}
+            exp_annotations: {summary: Servers have disagreed on the current version of bad for 30 minutes}
 
   - name: a server that takes no updates lags, but not one that trails or meets a new version first
     interval: 1m
@@ -314,9 +314,9 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
-            exp_annotations: {summary: 1% of the reads of bad wait over 109ms for the disk}
+            exp_annotations: {summary: 1% of disk reads on bad take over 109ms}
       - alertname: EmbagDiskFailing
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: critical, instance: bad}
-            exp_annotations: {summary: "bad cannot read rows from disk; `embag models` says why"}
+            exp_annotations: {summary: "bad cannot read rows from disk; run `embag models` for the cause"}

@@ -1,4 +1,4 @@
-{{/* embag-server's arguments for one workload. Of two like flags the later one counts. */}}
+{{/* embag-server's arguments for one workload. If a flag is repeated, the last one wins. */}}
 {{- define "embag.args" -}}
 {{- $values := .Values -}}
 {{- $host := ternary "[::]" "0.0.0.0" (default false $values.ipv6) -}}
@@ -30,7 +30,7 @@
 {{- define "embag.serverArgs" }}
 - --device={{ ternary "cuda" "cpu" .Values.gpu.enabled }}
 {{- with .Values.disk.hostMemoryLimit }}
-{{- /* Kubernetes writes 16Gi. */}}
+{{- /* Accept both Kubernetes' 16Gi and the server's 16GiB. */}}
 - --host-memory-limit={{ trimSuffix "B" . }}B
 {{- end }}
 {{- if .Values.disk.trustChecksums }}
@@ -40,7 +40,7 @@
 - --shard={{ . }}
 {{- end }}
 {{- if .Values.state.enabled }}
-{{- /* Below the volume's root, which may hold a lost+found. */}}
+{{- /* Use a subfolder, because the volume's root may contain lost+found. */}}
 - --state-dir=/state/updates
 - --admin-token-file=/secrets/admin/token
 {{- end }}

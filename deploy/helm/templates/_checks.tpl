@@ -64,7 +64,7 @@
 {{- $paths := default (compact (list .repository)) .paths }}
 {{- $name := empty .repository | ternary "models.paths" "models.repository" }}
 {{- if and $paths (not (or .volume .sync.remote)) }}
-{{- fail (printf "%s needs models.volume or models.sync.remote to find them in" $name) }}
+{{- fail (printf "%s needs models.volume or models.sync.remote, to say where the models are" $name) }}
 {{- end }}
 {{- if and (or .volume .sync.remote) (not $paths) }}
 {{- fail "models.paths is empty: list the models in the volume or the remote, or set models.repository" }}
@@ -74,7 +74,7 @@
 {{- end }}
 {{- range $paths }}
 {{- if regexMatch "(^|/)[./]" . }}
-{{- fail (printf "%s has %q: a path is relative, and no name in it starts with a dot" $name .) }}
+{{- fail (printf "%s has %q: a path is relative to the volume or the remote, and no name in it may start with a dot" $name .) }}
 {{- end }}
 {{- if and $.sync.remote (regexMatch "(?i)\\.(safetensors|npy)$" .) }}
 {{- fail (printf "%s has the file %q, but only folders are synced: name its folder" $name .) }}
@@ -85,7 +85,7 @@
 {{- define "embag.checkState" -}}
 {{- if .state.enabled }}
 {{- if or (gt (int .shards) 1) (gt (int .server.replicas) 1) .server.autoscaling.maxReplicas }}
-{{- fail "state.enabled needs shards=1, server.replicas=1 and no autoscaling, since UpdateRows reaches one server: update more with delta files" }}
+{{- fail "state.enabled needs shards=1, server.replicas=1 and no autoscaling, because UpdateRows reaches one server only: with several servers, use delta files" }}
 {{- end }}
 {{- if not .tokens.adminSecret }}
 {{- fail "state.enabled needs tokens.adminSecret, without which UpdateRows is refused" }}

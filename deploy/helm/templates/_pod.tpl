@@ -18,7 +18,7 @@ spec: {{- mergeOverwrite (include "embag.podSpec" . | fromYaml) $pods.podSpec | 
 {{- $resources = merge $resources (dict "limits" (dict $values.gpu.resource 1)) }}
 {{- end }}
 automountServiceAccountToken: false
-# Each Service in the namespace would add variables, and the server reads flags from EMBAG_*.
+# Otherwise a Service named embag would add EMBAG_* variables, which the server reads as flags.
 enableServiceLinks: false
 terminationGracePeriodSeconds: {{ add $values.shutdown.delaySeconds $values.shutdown.drainSeconds 5 }}
 imagePullSecrets:
@@ -51,14 +51,14 @@ containers:
     args: {{- include "embag.args" . | nindent 6 }}
     {{- if not (and $isServer $values.gpu.enabled) }}
     env:
-      # The CUDA image says `all`, which NVIDIA's runtime grants to a pod that asked for no GPU.
+      # The CUDA image sets this to `all`, which would expose every GPU to a pod that asked for none.
       - {name: NVIDIA_VISIBLE_DEVICES, value: void}
     {{- end }}
     ports:
       - {name: grpc, containerPort: 50051}
       - {name: health, containerPort: 50052}
       - {name: metrics, containerPort: 9464}
-    # `liveness` answers before the models load, so no model is too large for these two.
+    # `liveness` passes while the models load, so a slow load cannot fail these two probes.
     startupProbe:
       grpc: {port: 50052, service: liveness}
       periodSeconds: 2

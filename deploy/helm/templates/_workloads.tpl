@@ -1,9 +1,9 @@
 {{/*
-The release's sets of like pods, as a YAML list. Each has a Service of its own, and the one that
-callers reach comes first and is named after the release. `role` is the key of its values.
+The release's workloads, as a YAML list. Each workload has its own Service. The first is the one that
+callers reach, and its Service is named after the release. `role` is the workload's key in values.yaml.
 
-A shard's name holds the count, so that a new count replaces all pods at once and no Service ever
-mixes two ways of dividing the rows.
+A shard's name includes the number of shards. So changing that number replaces all pods at once, and
+no Service ever mixes pods that divide the rows differently.
 */}}
 {{- define "embag.workloads" -}}
 {{- $release := .Release.Name }}

@@ -1,6 +1,6 @@
 {{- $policy := .Values.networkPolicy }}
 {{- if $policy.enabled }}
-{{- /* The kubelet's probes come from the pod's own node, which a policy never shuts out. */}}
+{{- /* The kubelet's probes come from the pod's own node, which a NetworkPolicy never blocks. */}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -10,7 +10,7 @@ spec:
   {{- if not $pods.autoscaling.maxReplicas }}
   replicas: {{ $pods.replicas }}
   {{- else }}
-  {{- /* Dropping the count from a running workload would cut it to one pod. */}}
+  {{- /* Keep the autoscaler's count. Omitting `replicas` would scale a running workload to one pod. */}}
   {{- with lookup "apps/v1" .kind $.Release.Namespace .name }}
   replicas: {{ .spec.replicas }}
   {{- end }}
@@ -44,7 +44,7 @@ metadata:
   namespace: {{ quote $.Release.Namespace }}
   labels: {{- include "embag.labels" $context | nindent 4 }}
 spec:
-  clusterIP: None  # A cluster IP would balance connections, and gRPC sends all calls down one.
+  clusterIP: None  # A cluster IP balances only connections, and gRPC sends all calls on one.
   selector: {{- include "embag.labels" $context | nindent 4 }}
   ports:
     - {name: grpc, port: 50051, targetPort: grpc}
