@@ -20,7 +20,6 @@ REFERENCE = ROOT / "docs/reference"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FLAG = r"(?<![\w-])--[a-z][\w-]*"
 UNITS = {"": 1, "KB": 10**3, "MB": 10**6, "GB": 10**9, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
-lacks_flag_tables = pytest.mark.xfail(reason="the page does not yet list every flag in a table")
 
 
 @functools.cache
@@ -137,13 +136,11 @@ def test_the_servers_tables_match_its_help():
     assert program_differences(documented, printed) == []
 
 
-@lacks_flag_tables
 def test_the_exporters_tables_match_its_help():
     documented = flags_in_tables((REFERENCE / "exporter.md").read_text())
     assert program_differences(documented, flags_in_help("embag-export")) == []
 
 
-@lacks_flag_tables
 def test_the_commands_common_tables_match_its_help():
     """They may also hold flags that several subcommands take."""
     documented = flags_in_tables(sections_of_the_command()[0])
@@ -153,7 +150,6 @@ def test_the_commands_common_tables_match_its_help():
 
 
 @pytest.mark.parametrize("name", subcommands())
-@lacks_flag_tables
 def test_a_subcommands_tables_match_its_help(name):
     common, sections = sections_of_the_command()
     printed = flags_in_help("embag", name)
