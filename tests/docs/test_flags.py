@@ -36,7 +36,7 @@ def subcommands():
 def printed_default(entry):
     """The default in one flag's entry of --help, if that is a value and not a description."""
     signature = re.split(r"\s\s|\n", entry)[0]
-    # CLI11 prints TYPE=default, or since 2.3 TYPE [default]. Capitals are placeholders.
+    # Old releases of CLI11 print TYPE=default, and new ones TYPE [default]. Capitals are a type.
     if match := re.search(r"(?:=| \[)([^\sA-Z\]][^\s\]]*)", signature):
         return match[1]
     if match := re.search(r"[Dd]efault: (\w+(?:\.\d+)?)", entry):
