@@ -23,7 +23,7 @@ from tests.support.server import (
     write_model,
 )
 from tests.support.updates import set_rows
-from tests.support.wire import pb, stub, to_array
+from tests.support.wire import bearer, pb, stub, to_array
 
 ADDRESS = "dns:///shop.ml.svc:50051"
 ITEM = np.arange(12, dtype=np.float32).reshape(6, 2)
@@ -41,10 +41,6 @@ def write_secret(folder, **files):
     folder.mkdir()
     for name, text in files.items():
         (folder / name).write_text(text)
-
-
-def bearer(token):
-    return [("authorization", f"Bearer {token}")]
 
 
 def rows(channel, **options):

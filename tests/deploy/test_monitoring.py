@@ -4,7 +4,6 @@ import json
 import math
 import re
 import subprocess
-import urllib.request
 from collections import Counter
 from itertools import cycle, product
 
@@ -12,7 +11,6 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.certificates import make_authority
 from tests.support.prometheus import prometheus
 from tests.support.server import ON_DISK, ON_GPU, Server, refused, wait_for, write_model
 from tests.support.wire import ROOT
@@ -64,10 +62,9 @@ def updated_model(demo_model, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def router(updated_model, tmp_path_factory):
+def router(updated_model, authority):
     """Its certificate is about to expire."""
-    identity = make_authority(tmp_path_factory.mktemp("tls")).issue("router", days=2)
-    tls = [f"--tls-cert-file={identity.cert}", f"--tls-key-file={identity.key}"]
+    tls = authority.issue("router", days=2).server_flags
     with (
         Server("--shard=0/1", updated_model) as shard,
         Server(f"--route={shard.address}", *tls) as router,
@@ -89,10 +86,8 @@ def test_the_manual_gives_each_metric_the_type_and_labels_of_a_real_scrape(updat
     scraped = set()
     with Server(updated_model, **ON_GPU) as server, Server(updated_model, **ON_DISK) as on_disk:
         server.pool("table_00", [1], bag_size=1)
-        for address in [each.metrics_address for each in [server, on_disk, router]]:
-            with urllib.request.urlopen(f"http://{address}/metrics") as page:
-                families = list(text_string_to_metric_families(page.read().decode()))
-            for family in families:
+        for each in [server, on_disk, router]:
+            for family in text_string_to_metric_families(each.scrape()):
                 for sample in family.samples:
                     name = family.name if family.type == "histogram" else sample.name
                     labels = [label for label, value in sample.labels.items() if value]

@@ -1,4 +1,5 @@
 import contextlib
+import zlib
 
 import numpy as np
 import pytest
@@ -11,6 +12,12 @@ from tests.support.server import ON_DISK, ON_GPU, Server, write_model
 def device(request):
     """Options for a Server, so that the tests that use it run once on each device."""
     return request.param
+
+
+@pytest.fixture
+def seed(request):
+    """A fixed seed for each variant of a test, so that each device gets different random calls."""
+    return zlib.crc32(request.node.name.encode())
 
 
 @pytest.fixture

@@ -16,6 +16,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from tests.support.certificates import Identity, make_authority
 from tests.support.server import (
     ADMIN_SERVICE,
+    HEALTH_SERVICE,
+    PATIENCE_SECONDS,
     SERVICE,
     Server,
     failure_at_start,
@@ -23,14 +25,9 @@ from tests.support.server import (
     refused,
     wait_for,
 )
-from tests.support.wire import connect, pb, stub
+from tests.support.wire import bearer, connect, pb, stub
 
-HEALTH = "grpc.health.v1.Health"
 EXPIRY = "embag_tls_certificate_expiry_timestamp_seconds"
-
-
-def bearer(token):
-    return [("authorization", f"Bearer {token}")]
 
 
 def read(server, metadata):
@@ -62,7 +59,7 @@ def test_updates_are_denied_without_an_admin_token_file(serve, model_file):
     server = serve(model_file)
     with refused("PERMISSION_DENIED", "--admin-token-file"):
         update(server, bearer("any"))
-    assert server.metric("embag_requests_total", method="UpdateRows", code="PERMISSION_DENIED") == 1
+    assert server.answered("UpdateRows", "PERMISSION_DENIED") == 1
 
 
 def test_each_token_of_either_file_reads_and_only_the_admins_updates(guarded):
@@ -178,7 +175,7 @@ def test_a_misspelt_variable_does_not_leave_the_server_open(model_file):
 def test_a_call_without_a_token_is_refused_before_its_request_has_come(guarded, method):
     never = queue.SimpleQueue()
     with refused("UNAUTHENTICATED"):
-        guarded.channel.stream_unary(f"/{method}")(iter(never.get, None), timeout=30)
+        guarded.channel.stream_unary(f"/{method}")(iter(never.get, None), timeout=PATIENCE_SECONDS)
     never.put(None)
 
 
@@ -223,7 +220,7 @@ def authorities(tmp_path_factory):
 
 
 def tls_flags(cert, key, client_ca=None):
-    flags = [f"--tls-cert-file={cert}", f"--tls-key-file={key}"]
+    flags = Identity(cert, key).server_flags
     return flags + ([f"--tls-client-ca-file={client_ca}"] if client_ca else [])
 
 
@@ -243,14 +240,12 @@ def test_tls_refuses_plaintext_and_the_health_port_serves_nothing_else(
     serve, model_file, authorities
 ):
     [(authority, identity), _] = authorities
-    server = serve(
-        *tls_flags(identity.cert, identity.key), "--health-listen=127.0.0.1:0", model_file
-    )
+    server = serve(*identity.server_flags, "--health-listen=127.0.0.1:0", model_file)
     assert lookup_over_tls(server, authority).version == 1
     with refused("UNAVAILABLE"):
         server.lookup()
     with connect(server.wait_for_log(r"health at (\S+)")[1]) as probes:
-        check = stub(probes, HEALTH).Check(pb.HealthCheckRequest())
+        check = stub(probes, HEALTH_SERVICE).Check(pb.HealthCheckRequest())
         assert check.status == pb.HealthCheckResponse.SERVING
         with refused("UNIMPLEMENTED"):
             stub(probes, SERVICE).Lookup(pb.LookupRequest())

@@ -13,20 +13,16 @@ from xxhash import xxh3_64_hexdigest
 
 from tests.support.models import (
     FAST_POLLS,
+    item,
+    item_delta,
     publish,
     publish_delta,
     wait_for_failure,
     wait_for_model,
+    write_hole,
 )
-from tests.support.server import SERVER, needs_memory, refused, wait_for, write_model
-
-
-def item(value, rows=4):
-    return {"item": np.full((rows, 2), value, np.float32)}
-
-
-def set_row(value):
-    return item(value, rows=1) | {"item.keys": np.zeros(1, np.int64)}
+from tests.support.processes import running
+from tests.support.server import COMMAND, SERVER, needs_memory, refused, wait_for, write_model
 
 
 def value_of(server):
@@ -98,27 +94,27 @@ def test_a_plain_file_that_is_spoiled_or_removed_shows_a_failure(serve, shop):
 
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_corrected_delta_is_taken(serve, shop, in_place):
-    first = publish_delta(shop / "1", 1, set_row(5))
+    first = publish_delta(shop / "1", 1, item_delta(5))
     publish_delta(shop / "1", 2, {})
     server = serve(FAST_POLLS, shop)
-    replace(first, set_row(6), in_place)
+    replace(first, item_delta(6), in_place)
     wait_for(lambda: value_of(server) == 6)
     wait_for_model(server, revision=2, failures=[])
 
 
 def test_a_corrected_delta_is_found_among_many(serve, shop):
-    publish_delta(shop / "1", 1, set_row(5))
+    publish_delta(shop / "1", 1, item_delta(5))
     for number in range(2, 1500):
         (shop / f"1/deltas/{number}.safetensors").write_bytes(save({}))
     server = serve(FAST_POLLS, shop)
-    replace(shop / "1/deltas/1.safetensors", set_row(6), in_place=True)
+    replace(shop / "1/deltas/1.safetensors", item_delta(6), in_place=True)
     wait_for(lambda: value_of(server) == 6)
 
 
 def test_a_delta_that_is_only_touched_loads_nothing_again(serve, shop):
-    first = publish_delta(shop / "1", 1, set_row(5))
+    first = publish_delta(shop / "1", 1, item_delta(5))
     server = serve(FAST_POLLS, shop)
-    replace(first, set_row(5), in_place=False)
+    replace(first, item_delta(5), in_place=False)
     publish_delta(shop / "1", 2, {})
     wait_for_model(server, revision=2)
     assert server.log.count("loaded model") == 1
@@ -126,7 +122,7 @@ def test_a_delta_that_is_only_touched_loads_nothing_again(serve, shop):
 
 def test_a_delta_may_have_its_extension_in_either_case_but_needs_a_number(serve, shop):
     server = serve(FAST_POLLS, shop)
-    staged = publish_delta(shop / "1", "first", set_row(5))
+    staged = publish_delta(shop / "1", "first", item_delta(5))
     wait_for_failure(server, "first.safetensors")
     staged.rename(staged.with_name("1.SAFETENSORS"))
     wait_for_model(server, revision=1, failures=[])
@@ -149,7 +145,7 @@ def test_a_fresh_replica_is_unready_while_it_lacks_a_delta(serve, shop, tmp_path
     address = f"unix:{tmp_path}/s"
     fresh = serve(FAST_POLLS, f"--listen={address}", shop, wait=False)
     fresh.wait_for_log(f"not ready: .*{cause}")
-    health = subprocess.run([SERVER.with_name("embag"), "health", "--address", address])
+    health = subprocess.run([COMMAND, "health", "--address", address])
     assert health.returncode == 1
     fresh.connect(address)
     with refused("UNAVAILABLE", cause):
@@ -168,7 +164,7 @@ def test_a_new_version_that_lacks_a_delta_waits_for_it(serve, shop):
     staged.rename(shop / "2")
     assert wait_for_failure(server, "delta 1 is missing").version == 2
     assert value_of(server) == 1
-    publish_delta(shop / "2", 1, set_row(5))
+    publish_delta(shop / "2", 1, item_delta(5))
     wait_for_model(server, version=2, revision=2, failures=[])
 
 
@@ -178,7 +174,7 @@ def test_a_folder_that_is_passed_over_is_named(serve, shop, name):
     folder = publish(shop, name, item(2))
     for each in (server, serve(shop)):
         wait_for_failure(each, f'{name}" is not served')
-        assert f'{name}" is not served' in each.log
+        each.wait_for_log(f'{name}" is not served')
     folder.rename(shop / "2")
     wait_for_model(server, version=2, failures=[])
 
@@ -279,9 +275,8 @@ def test_a_reload_does_not_bring_erased_rows_back(serve, shop, fault):
 def test_a_folder_that_never_settles_shows_a_failure(serve, shop):
     server = serve("--poll-seconds=0.1", shop)
     staged = publish(shop, ".staged", item(2))
-    with (staged / "training.log").open("w") as log:
-        writer = subprocess.Popen(["sh", "-c", "while echo; do sleep 0.002; done"], stdout=log)
-    try:
+    writer = "sh", "-c", "while echo; do sleep 0.002; done"
+    with (staged / "training.log").open("w") as log, running(*writer, stdout=log):
         for version in count(2):  # On a busy machine the writer may pause for a whole poll.
             staged = staged.rename(shop / str(version))
             model = wait_for(
@@ -290,22 +285,15 @@ def test_a_folder_that_never_settles_shows_a_failure(serve, shop):
             if any("keeps changing" in failure.message for failure in model.failures):
                 break
             assert version < 50
-    finally:
-        writer.kill()
-        writer.wait()
 
 
 @needs_memory
 def test_a_load_holds_up_no_other_model(serve, shop, tmp_path):
     slow = publish(tmp_path / "slow", 1, item(1)).parent
     server = serve(FAST_POLLS, "--shard=0/4096", shop, slow)
-    size = 1 << 40  # A hole that takes minutes to read, and of which the shard keeps little.
-    shape = {"dtype": "U8", "shape": [size >> 20, 1 << 20], "data_offsets": [0, size]}
-    header = json.dumps({"large": shape}).encode()
     staged = publish(slow, ".staged", item(2))
-    large = staged / "large.safetensors"
-    large.write_bytes(len(header).to_bytes(8, "little") + header)
-    os.truncate(large, 8 + len(header) + size)
+    # A terabyte takes minutes to read, and the shard keeps little of it.
+    write_hole(staged / "large.safetensors", "large", "U8", [1 << 20, 1 << 20], 1 << 40)
     (staged / "accepted").touch()
     staged.rename(slow / "2")
     for version in (2, 3):

@@ -1,22 +1,28 @@
 """The embag command."""
 
+import itertools
 import os
 import pty
 import re
 import signal
+import subprocess
 import termios
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import time
 
 import grpc
 import numpy as np
 import pytest
 import torch
-from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from embag.export.cli import main as embag_export
+from tests.support.cluster import hung
 from tests.support.command import BRIEFLY, array_of, failure_of, output_of
-from tests.support.server import PATIENCE_SECONDS, SERVICE, wait_for
+from tests.support.contents import unpack
+from tests.support.fakes import fake_server, proxy_to
+from tests.support.models import metadata_of
+from tests.support.server import HEALTH_SERVICE, PATIENCE_SECONDS, SERVER, SERVICE, wait_for
 from tests.support.wire import ROOT, pb
 
 TABLE = np.random.default_rng(0).standard_normal((6, 3)).astype(np.float32)
@@ -35,19 +41,6 @@ def server(serve_tables, embag):
     return serve_tables(tables, f"--listen={embag.address}", "--device=cpu", metadata=metadata)
 
 
-@pytest.fixture
-def frozen(server):
-    """frozen() stops the server, and frozen(False) lets it go on."""
-
-    def freeze(stop=True):
-        server.process.send_signal(signal.SIGSTOP if stop else signal.SIGCONT)
-        if stop:
-            os.waitpid(server.process.pid, os.WUNTRACED)
-
-    yield freeze
-    freeze(False)
-
-
 def test_help_and_version_need_no_server(embag):
     assert "127.0.0.1:50051" in embag("--help")
     assert embag("help") == embag("--help")
@@ -55,9 +48,10 @@ def test_help_and_version_need_no_server(embag):
     assert embag("help", "lookup") == embag("lookup", "--help")
 
 
-def test_the_command_and_the_exporter_print_the_projects_version(embag, capsys):
+def test_all_three_programs_print_the_projects_version(embag, capsys):
     version = re.search(r"project\(embag VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
     assert embag("--version") == f"embag {version}\n"
+    assert subprocess.check_output([SERVER, "--version"], text=True) == f"embag-server {version}\n"
     with pytest.raises(SystemExit, match="0"):
         embag_export(["--version"])
     assert capsys.readouterr().out == f"embag-export {version}\n"
@@ -245,17 +239,11 @@ def test_not_serving_is_a_failure_and_a_servers_message_is_escaped(embag):
             context.abort(grpc.StatusCode.INTERNAL, "two\nlines")
         return pb.HealthCheckResponse(status="NOT_SERVING").SerializeToString()
 
-    methods = {"Check": grpc.unary_unary_rpc_method_handler(check)}
-    health = grpc.method_handlers_generic_handler("grpc.health.v1.Health", methods)
-    stand_in = grpc.server(ThreadPoolExecutor(1), [health])
-    stand_in.add_insecure_port(embag.address)
-    stand_in.start()
-    try:
-        assert "NOT_SERVING" in embag.error("health", "--wait=0.1")
+    with fake_server(HEALTH_SERVICE, Check=check) as embag.address:
+        # On a busy machine, the last try of so short a wait may time out instead.
+        wait_for(lambda: "NOT_SERVING" in embag.error("health", "--wait=0.1"))
         assert failure_of(embag.start("health", "--json"))[0] == '{"status": "NOT_SERVING"}\n'
         assert r"INTERNAL: two\nlines" in embag.error("health", "--service=any")
-    finally:
-        stand_in.stop(None).wait()
 
 
 def synth(embag, path, *flags):
@@ -286,15 +274,14 @@ def test_synth_follows_its_seed_and_a_higher_cap_only_adds_rows(embag, tmp_path)
     assert not torch.equal(first_table("other", "--max-rows=9", f"--seed={2**32 + 1}"), long[:9])
 
 
-@pytest.mark.parametrize(("bits", "unpack"), [(8, "byte"), (4, "4bit"), (2, "2bit")])
-def test_synth_packs_rows_as_pytorch_reads_them(embag, serve, tmp_path, bits, unpack):
+@pytest.mark.parametrize("bits", [8, 4, 2])
+def test_synth_packs_rows_as_pytorch_reads_them(embag, serve, tmp_path, bits):
     path = tmp_path / "m.safetensors"
     flags = "--max-rows=4", "--width=13", f"--encoding=rowwise_uint{bits}"
     packed = synth(embag, path, *flags)["table_00"]
-    with safe_open(path, "pt") as file:
-        assert file.metadata()["table_00.encoding"] == f"rowwise_uint{bits}"
-    rows = getattr(torch.ops.quantized, f"embedding_bag_{unpack}_unpack")(packed)[:, :13]
-    assert 0.4 < rows.abs().max() < 1.01
+    assert metadata_of(path)["table_00.encoding"] == f"rowwise_uint{bits}"
+    rows = unpack(bits, packed)[:, :13]
+    assert 0.4 < np.abs(rows).max() < 1.01
     serve(f"--listen={embag.address}", path)
     np.testing.assert_allclose(embag.array("gather", "table_00", "0,1,2,3"), rows, atol=1e-6)
 
@@ -372,7 +359,7 @@ def test_bench_counts_what_the_server_counts(embag, serve, tmp_path):
     path = tmp_path / "m.safetensors"
     embag("synth", path, "--max-rows=100", "--width=4")
     server = serve(f"--listen={embag.address}", path)
-    report = embag.json("bench", "--batch=3", "--connections=2", *BRIEFLY)
+    report = embag.json("bench", "--batch=3", "--connections=2", "--duration=1", "--warm-up=0")
     assert (report["ids_per_call"], report["failed"]) == (3 * 214, {})
     calls = report["succeeded"] + 2  # Each connection is tried first.
     assert server.metric("embag_table_ids_total", table="table_20") == calls * 3 * 100
@@ -389,14 +376,14 @@ def test_bench_at_a_fixed_rate_makes_exactly_the_calls_that_are_due(embag, serve
     report = embag.json("bench", *flags, "--duration=0.2", "--warm-up=0.1")
     assert (report["succeeded"], report["ids_per_call"]) == (20, 10)
     method = "LookupStream" if way else "Lookup"
-    assert server.metric("embag_requests_total", method=method, code="OK") > 30
+    assert server.answered(method) > 30
 
 
 def test_bench_receives_every_call_that_it_has_sent_ahead_on_a_stream(embag, server):
-    before = server.metric("embag_requests_total", method="LookupStream", code="OK")
+    before = server.answered("LookupStream")
     flags = "--stream", "--concurrency=7", "--connections=2", "--duration=0.1", "--warm-up=0"
     succeeded = embag.json("bench", "--table=item", *flags)["succeeded"]
-    after = server.metric("embag_requests_total", method="LookupStream", code="OK")
+    after = server.answered("LookupStream")
     assert after - before == succeeded + 2  # And a trial on each stream.
 
 
@@ -405,25 +392,36 @@ def test_bench_stops_at_once_if_its_requests_are_refused(embag, serve, model_fil
     assert "RESOURCE_EXHAUSTED" in embag.error("bench", "--duration=1000")
 
 
-def start_bench(embag, *flags):
-    """Returns when the measurement begins, which is when the plan has been printed."""
-    bench = embag.start("bench", "--rate=100", "--concurrency=1", "--warm-up=0", *flags)
-    assert bench.stdout.readline().startswith("traffic")
-    return bench
+def test_health_gives_up_on_a_hung_server(embag, server):
+    with hung(server):
+        assert "no answer from" in embag.error("health", "--timeout=0.1")
 
 
-def test_a_stall_shows_in_every_call_that_it_holds_back(embag, frozen):
-    bench = start_bench(embag, "--duration=1")
-    frozen()
-    assert "no answer from" in embag.error("health", "--timeout=1.5")
-    frozen(False)
+# 20 calls, one at a time, after one trial call.
+TWENTY_CALLS = (
+    "bench",
+    "--rate=100",
+    "--duration=0.2",
+    "--warm-up=0",
+    "--concurrency=1",
+    "--connections=1",
+)
+
+
+def test_a_stall_shows_in_every_call_that_it_holds_back(embag, server):
+    stalls = iter([0, 0.7])
+    with proxy_to(server, Lookup=lambda _: time.sleep(next(stalls, 0))) as embag.address:
+        printed = embag(*TWENTY_CALLS)
     # Counted from when they were sent, all calls but one would be fast.
-    assert float(re.search(r"p50 (\S+) ms", output_of(bench))[1]) > 500
+    assert float(re.search(r"p50 (\S+) ms", printed)[1]) > 500
 
 
-def test_bench_counts_failures_by_status_and_fails(embag, frozen):
-    bench = start_bench(embag, "--duration=1", "--timeout=1")
-    frozen()
-    out, err = failure_of(bench)
-    failed = re.search(r"failed +(\d+) DEADLINE_EXCEEDED", out)[1]
-    assert f"{failed} of 100 calls failed" in err
+def test_bench_counts_failures_by_status_and_fails(embag, server):
+    calls, ended = itertools.count(), threading.Event()
+    with proxy_to(server, Lookup=lambda _: next(calls) and ended.wait()) as embag.address:
+        try:
+            out, err = failure_of(embag.start(*TWENTY_CALLS, "--timeout=2"))
+        finally:
+            ended.set()
+    assert re.search(r"failed +20 DEADLINE_EXCEEDED", out)
+    assert "20 of 20 calls failed" in err

@@ -1,17 +1,12 @@
 """The embag command, and so the C++ client, with TLS and tokens."""
 
-import socket
 import subprocess
 
 import pytest
 
 from tests.support.certificates import make_authority
 from tests.support.command import BRIEFLY
-
-
-@pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    return make_authority(tmp_path_factory.mktemp("authority"))
+from tests.support.processes import refusing_address
 
 
 @pytest.fixture(scope="module")
@@ -24,8 +19,7 @@ def serve_tls(serve, embag, authority, model_file):
     """serve_tls(*flags, hosts=...) starts a server with TLS, and points `embag` at it."""
 
     def start(*flags, **names):
-        identity = authority.issue("server", **names)
-        tls = f"--tls-cert-file={identity.cert}", f"--tls-key-file={identity.key}"
+        tls = authority.issue("server", **names).server_flags
         server = serve(*tls, *flags, model_file, wait=False)
         embag.address = server.wait_for_log(r"serving at (\S+)")[1]
 
@@ -95,12 +89,8 @@ def test_the_token_is_read_however_an_editor_saved_it(embag, serve, model_file, 
 
 def test_loopback_is_never_reached_through_a_proxy(embag, serve, model_file):
     port = serve(model_file).address.rpartition(":")[2]
-    with socket.socket() as proxy:
-        proxy.bind(("127.0.0.1", 0))  # It does not listen, so it refuses every connection.
-        embag.env = {
-            "grpc_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}",
-            "no_grpc_proxy": "x",
-        }
+    with refusing_address() as proxy:
+        embag.env = {"grpc_proxy": f"http://{proxy}", "no_grpc_proxy": "x"}
         for host in "127.0.0.1", "localhost":
             embag.address = f"{host}:{port}"
             assert "item" in embag("models")

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -10,16 +9,15 @@ import pytest
 from tests.support.contents import METADATA, Contents, answers
 from tests.support.models import (
     FAST_POLLS,
+    item,
+    item_delta,
     publish,
     publish_delta,
     wait_for_failure,
     wait_for_model,
 )
-from tests.support.server import SERVER, failure_at_start, wait_for, write_model
-
-
-def set_row(value, row=0):
-    return {"item": np.full((1, 2), value, np.float32), "item.keys": [row]}
+from tests.support.server import failure_at_start, wait_for, write_model
+from tests.support.updates import fold_into
 
 
 def first_row(server):
@@ -28,7 +26,7 @@ def first_row(server):
 
 @pytest.fixture
 def version(tmp_path):
-    return publish(tmp_path / "shop", 1, {"item": np.zeros((4, 2), np.float32)})
+    return publish(tmp_path / "shop", 1, item(0))
 
 
 def test_random_deltas_give_the_answers_of_a_model_written_whole(serve, tmp_path, device):
@@ -36,17 +34,13 @@ def test_random_deltas_give_the_answers_of_a_model_written_whole(serve, tmp_path
     folder = publish(tmp_path / "shop", 1, contents.tensors(), METADATA)
     server = serve(FAST_POLLS, folder.parent, **device)
     for number in range(1, 31):
-        tensors = {}
-        for name, erased, ids, rows in contents.change():
-            tensors |= {name: rows, f"{name}.keys": ids, f"{name}.erase": erased}
-        publish_delta(folder, number, tensors)
+        publish_delta(folder, number, contents.next_delta())
     wait_for_model(server, revision=30, failures=[])
 
-    expected = answers(serve(write_model(tmp_path / "m.safetensors", contents.tensors(), METADATA)))
+    expected = answers(serve(contents.write(tmp_path / "m.safetensors")))
     assert answers(server) == expected
     assert answers(serve(folder.parent)) == expected  # A new replica, as soon as it serves.
-    subprocess.run([SERVER, f"--fold-into={tmp_path}/folded.safetensors", folder], check=True)
-    assert answers(serve(tmp_path / "folded.safetensors")) == expected
+    assert answers(serve(fold_into(tmp_path / "folded.safetensors", folder))) == expected
 
 
 def test_a_keyed_table_grows_from_nothing_to_many_chunks(serve, tmp_path, device):
@@ -66,7 +60,7 @@ def test_a_keyed_table_grows_from_nothing_to_many_chunks(serve, tmp_path, device
 def test_a_missing_delta_stops_at_the_last_good_revision(serve, version):
     server = serve(FAST_POLLS, version.parent)
     for number in (1, 3, 4):
-        publish_delta(version, number, set_row(number))
+        publish_delta(version, number, item_delta(number))
     wait_for(lambda: server.metric("embag_model_stuck_deltas") == 2)
     [failure] = wait_for_model(server, revision=1).failures
     assert (failure.version, failure.delta) == (1, 2)
@@ -83,9 +77,9 @@ def test_a_missing_delta_stops_at_the_last_good_revision(serve, version):
     assert server.metric("embag_rows_updated_total") == 3
 
 
-def test_a_bad_delta_changes_nothing_until_it_is_mended(serve, version):
+def test_a_bad_delta_changes_nothing_until_it_is_fixed(serve, version):
     server = serve(FAST_POLLS, version.parent)
-    good = set_row(5)
+    good = item_delta(5)
     for cause, tensors, metadata in [
         ("XXH3", good, {"item.xxh3": "1"}),
         ("metadata says 0000000000000002", good, {"item.keys.xxh3": "2"}),
@@ -114,9 +108,9 @@ def test_a_bad_delta_changes_nothing_until_it_is_mended(serve, version):
 
 
 def test_deltas_belong_to_their_version(serve, version):
-    publish_delta(version, 1, set_row(5))
+    publish_delta(version, 1, item_delta(5))
     server = serve(FAST_POLLS, version.parent)
-    publish(version.parent, 2, {"item": np.ones((4, 2), np.float32)})
+    publish(version.parent, 2, item(1))
     wait_for_model(server, version=2, revision=0)
     assert first_row(server) == 1
     shutil.rmtree(version.parent / "2")
@@ -127,16 +121,15 @@ def test_deltas_belong_to_their_version(serve, version):
 def test_a_delta_is_not_laid_over_files_that_were_replaced(serve, version):
     server = serve(FAST_POLLS, version)
     write_model(version / ".new", {"other": [0]}).rename(version / "model.safetensors")
-    publish_delta(version, 1, set_row(5))
+    publish_delta(version, 1, item_delta(5))
     wait_for_failure(server, "lacks table")
     assert first_row(server) == 0
 
 
 def test_replaced_files_do_not_get_the_deltas_of_the_earlier_ones(serve, version):
-    publish_delta(version, 1, set_row(5))
+    publish_delta(version, 1, item_delta(5))
     server = serve(FAST_POLLS, version.parent)
-    ones = {"item": np.ones((4, 2), np.float32)}
-    write_model(version / ".new", ones).rename(version / "model.safetensors")
+    write_model(version / ".new", item(1)).rename(version / "model.safetensors")
     wait_for_failure(server, "still those of the earlier contents")
     assert server.gather("item", [0, 1])[:, 0].tolist() == [5, 0]
     shutil.rmtree(version / "deltas")
@@ -145,18 +138,18 @@ def test_replaced_files_do_not_get_the_deltas_of_the_earlier_ones(serve, version
 
 
 def test_a_delta_that_fits_no_replica_keeps_none_from_starting(serve, version):
-    publish_delta(version, 1, set_row(5))
-    publish_delta(version, 2, set_row(6, row=4))
+    publish_delta(version, 1, item_delta(5))
+    publish_delta(version, 2, item_delta(6, row=4))
     [model] = serve(version).models()
     assert (model.revision, [failure.delta for failure in model.failures]) == (1, [2])
 
 
 def test_a_version_that_is_published_again_has_the_deltas_that_came_with_it(serve, version):
-    publish_delta(version, 1, set_row(5))
-    publish_delta(version, 2, set_row(6))
+    publish_delta(version, 1, item_delta(5))
+    publish_delta(version, 2, item_delta(6))
     server = serve(FAST_POLLS, version.parent)
-    corrected = publish(version.parent, "staged", {"item": np.zeros((4, 2), np.float32)})
-    publish_delta(corrected, 1, set_row(7))
+    corrected = publish(version.parent, "staged", item(0))
+    publish_delta(corrected, 1, item_delta(7))
     shutil.rmtree(version)
     corrected.rename(version)
     wait_for_model(server, revision=1, failures=[])

@@ -1,8 +1,6 @@
 """What only a server with tables on disk does. Other modules hold it to the rules of each call."""
 
-import json
 import os
-import subprocess
 
 import numpy as np
 import pytest
@@ -17,17 +15,17 @@ from tests.support.models import (
     publish_delta,
     wait_for_failure,
     wait_for_model,
+    write_hole,
 )
 from tests.support.server import (
     ON_GPU,
-    SERVER,
     failure_at_start,
     measures_memory,
     refused,
     wait_for,
     write_model,
 )
-from tests.support.updates import UpdatedServer, fold, set_rows
+from tests.support.updates import UpdatedServer, fold, fold_into, set_rows
 from tests.support.wire import pb
 
 MIB = 1 << 20
@@ -39,10 +37,6 @@ def table(mebibytes, start=0):
     """Rows of 256 bytes, each of its number plus `start`."""
     numbers = np.arange(int(mebibytes * 4096), dtype=np.float32) + start
     return np.repeat(numbers[:, None], 64, axis=1)
-
-
-def devices(server):
-    return {table.name: table.device for table in server.models()[0].tables}
 
 
 def values(server, ids, name="big"):
@@ -61,21 +55,21 @@ def path(tmp_path):
 def test_the_smallest_tables_stay_in_memory(serve_tables):
     tables = {"big": table(4), "middle": table(0.6), "small": table(0.3), "tiny": table(0.1)}
     server = serve_tables(tables, *LIMIT)
-    assert devices(server) == {"big": "disk", "middle": "disk", "small": "cpu", "tiny": "cpu"}
+    assert server.devices() == {"big": "disk", "middle": "disk", "small": "cpu", "tiny": "cpu"}
     server.wait_for_log(r'"model" has 2 tables on disk, 4.8 MB, read with (Linux AIO|plain reads)')
     features = [{"table": name, "ids": [5, 7], "bag_size": 2} for name in tables]
     assert len({tensor.data for tensor in server.lookup(*features).embeddings}) == 1
 
 
 def test_a_model_that_fits_uses_no_disk(serve_tables):
-    assert devices(serve_tables({"t": table(0.99)}, *LIMIT)) == {"t": "cpu"}
+    assert serve_tables({"t": table(0.99)}, *LIMIT).devices() == {"t": "cpu"}
 
 
 def test_the_order_is_gpu_then_memory_then_disk(serve, tmp_path):
     tables = {"big": table(8), "large": table(1.9), "middle": table(1.5), "small": table(0.5)}
     model = write_model(tmp_path / "m.safetensors", tables)
     server = serve(*LIMIT, "--device=auto", "--gpu-memory-limit=4MiB", model, **ON_GPU)
-    assert devices(server) == {"big": "disk", "large": "cuda:0", "middle": "disk", "small": "cpu"}
+    assert server.devices() == {"big": "disk", "large": "cuda:0", "middle": "disk", "small": "cpu"}
     for count in [3, 100_000]:  # The second is streamed.
         ids = (np.arange(count) % 2000).tolist()
         features = [{"table": name, "ids": ids, "bag_size": count} for name in tables]
@@ -93,7 +87,7 @@ def test_a_layout_that_cannot_be_read_in_place_is_resident_or_refused(
     error = failure_at_start(*LIMIT, tmp_path / "big.npy")
     assert all(phrase in error for phrase in [cause, "embag-export", "--host-memory-limit"])
     server = serve("--device=disk", "--host-memory-limit=3MiB", tmp_path / "big.npy")
-    assert devices(server) == {"big": "cpu"}
+    assert server.devices() == {"big": "cpu"}
     assert values(server, [9]) == [9]
 
 
@@ -257,9 +251,9 @@ def test_a_new_version_gets_the_memory_of_the_one_before_it(serve, tmp_path):
     for number in [2, 3]:
         version(number)
         wait_for_model(server, version=number)
-        wait_for(lambda: devices(server) == {"big": "disk", "small": "cpu"})
+        wait_for(lambda: server.devices() == {"big": "disk", "small": "cpu"})
         assert values(server, [6, 7], "small") == [6 + number, -50]
-    assert server.log.count("moved 1 tables") == 2
+    wait_for(lambda: server.log.count("moved 1 tables") == 2)
 
 
 def test_updated_rows_take_the_caches_memory_and_then_are_refused(serve, path, tmp_path):
@@ -281,9 +275,7 @@ def test_updated_rows_take_the_caches_memory_and_then_are_refused(serve, path, t
         expected = np.arange(16_384) + (np.arange(16_384) < done) / 2
         assert_array_equal(values(server, range(16_384)), expected)
 
-    folded = tmp_path / "folded.safetensors"
-    command = [SERVER, *LIMIT, f"--state-dir={tmp_path}/state", f"--fold-into={folded}", path]
-    subprocess.run(command, check=True)
+    folded = fold_into(tmp_path / "folded.safetensors", *LIMIT, f"--state-dir={server.state}", path)
     assert_array_equal(values(serve(folded), range(16_384)), expected)
     with UpdatedServer(tmp_path, *LIMIT, path) as server:  # What it took, it can load again.
         assert_array_equal(values(server, range(16_384)), expected)
@@ -319,11 +311,9 @@ def test_inserted_text_keys_stay_within_the_limit_and_their_fold_goes_live(tmp_p
 
 def test_a_model_too_large_for_the_machine_names_the_flag_and_is_served_with_it(serve, tmp_path):
     rows, path = 1 << 32, tmp_path / "m.safetensors"
-    big = {"dtype": "F32", "shape": [rows, 64], "data_offsets": [0, rows * 256]}
-    header = json.dumps({"big": big, "__metadata__": {"big.xxh3": "0" * 16}}).encode()
-    with open(path, "wb") as file:
-        file.write(len(header).to_bytes(8, "little") + header)
-        file.seek((rows - 1) * 256, os.SEEK_CUR)
+    write_hole(path, "big", "F32", [rows, 64], rows * 256, {"big.xxh3": "0" * 16})
+    with open(path, "r+b") as file:
+        file.seek(-256, os.SEEK_END)
         file.write(np.full(64, 7, np.float32))
     without = {"EMBAG_DEVICE": "cpu", "EMBAG_HOST_MEMORY_LIMIT": "", "EMBAG_ROW_CACHE_LIMIT": ""}
     assert "--host-memory-limit" in failure_at_start(path, env=without)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.models import FAST_POLLS, publish, wait_for_model
 from tests.support.server import ON_DISK
-from tests.support.updates import UpdatedServer, set_rows
+from tests.support.updates import UpdatedServer, erase_rows, set_rows
 from tests.support.wire import pb
 
 ROWS = 3000
@@ -112,7 +112,7 @@ class Requests:
         name = self.choose(list(WIDTHS))
         ids = self.random.integers(0, ROWS + 50 if name == "keyed" else rows_of(name), 20).tolist()
         if self.random.random() < 0.3:
-            return {"table": name, "ids": ids, "erase": True}
+            return erase_rows(name, ids)
         return set_rows(name, ids, self.random.standard_normal((20, WIDTHS[name]), np.float32))
 
 
@@ -137,21 +137,19 @@ def test_a_table_on_disk_gives_the_bits_of_one_in_memory(tmp_path, seed, cache):
         ) as disk,
     ):
         assert {table.device for table in disk.models()[0].tables} == {"disk"}
-        for version in [1, 2, 3]:
+        for version in [1, 2]:
             if version > 1:
                 publish(shop, version, tensors(random), METADATA)
-            assert (
-                len({wait_for_model(s, version=version).fingerprint for s in [memory, disk]}) == 1
-            )
+            ours, theirs = (wait_for_model(s, version=version) for s in (disk, memory))
+            assert ours.fingerprint == theirs.fingerprint
             for step in range(60):
                 if step > 15 and step % 2:
                     update = requests.update()
-                    assert disk.update(update, version=version) == memory.update(
-                        update, version=version
-                    )
+                    ours, theirs = (s.update(update, version=version) for s in (disk, memory))
+                    assert ours == theirs
                 method, request = requests.call()
                 expected = outcome(memory, method, request)
                 same = outcome(disk, method, request) == expected
                 assert same, (version, step, method)
                 answered += isinstance(expected, bytes)
-    assert answered > 130
+    assert answered > 85

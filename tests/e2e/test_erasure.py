@@ -1,6 +1,5 @@
 """The folder erased/, embag erase, and getting the bytes off the disk."""
 
-import os
 import shutil
 import stat
 
@@ -18,9 +17,10 @@ from tests.support.models import (
     wait_for_failure,
     wait_for_model,
 )
+from tests.support.processes import umask
 from tests.support.server import failure_at_start, wait_for, write_model
 from tests.support.updates import UpdatedServer, fold, fold_served, set_rows
-from tests.support.wire import pb, to_array
+from tests.support.wire import pb, to_array, to_tensor
 
 KEYS = [10, 11, 12, 13]
 SECRET = np.full((1, 2), 123.456, np.float32)
@@ -214,11 +214,8 @@ def test_an_erasure_that_would_not_do_what_was_meant_is_refused(
 @pytest.mark.parametrize("mode", [0o644, 0o640, 0o600])
 def test_an_erasure_is_as_readable_as_the_model_whatever_the_umask(shop, embag, mode):
     (shop / "1/model.safetensors").chmod(mode)
-    before = os.umask(0o077)
-    try:
+    with umask(0o077):
         erase_both(embag, shop)
-    finally:
-        os.umask(before)
     assert (shop / "erased").stat().st_mode == shop.stat().st_mode
     assert [stat.S_IMODE(file.stat().st_mode) for file in shop.glob("erased/*")] == [mode] * 2
 
@@ -252,7 +249,7 @@ def test_an_erased_key_leaves_no_text_in_a_search_or_on_disk(embag, tmp_path):
         embag("erase", shop, "user", words[1])
         wait_for(lambda: len(files_with_text()) == 1)
         update()
-        search = pb.ScoreRequest(table="user", top_k=2, vectors=set_rows("", [], rows[:1])["rows"])
+        search = pb.ScoreRequest(table="user", top_k=2, vectors=to_tensor(rows[:1]))
         assert server.stub.Score(search).keys == [b"stays"]
         fold_served(server, shop).rename(shop / "2")
     export({"user": rows}, shop / "3", keys={"user": words}, quiet=True)

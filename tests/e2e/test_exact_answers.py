@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.support.cluster import Cluster
-from tests.support.server import ON_GPU, Server, refused, write_model
-from tests.support.updates import UpdatedServer, set_rows
+from tests.support.cluster import serving_on
+from tests.support.server import refused, write_model
+from tests.support.updates import UpdatedServer, erase_rows, set_rows
 
 A = np.array([[1, 2], [3, -4], [-5, -6], [7, 8]], np.float32)
 WIDE_INTEGERS = ["int32", "uint32", "int64", "uint64"]
@@ -17,11 +17,8 @@ def server(request, tmp_path_factory):
     tables |= {"huge": np.array([[2**53 + 1]], np.int64), "a": A}
     path = tmp_path_factory.mktemp("exact") / "m.safetensors"
     write_model(path, tables, {"a.pooling": "unknown"})
-    with Cluster() as cluster:
-        if request.param == "router":
-            yield cluster.start(path, path).router
-        else:
-            yield cluster.enter_context(Server(path, **(ON_GPU if request.param == "gpu" else {})))
+    with serving_on(request.param, path) as server:
+        yield server
 
 
 @pytest.mark.parametrize("table", WIDE_INTEGERS)
@@ -56,22 +53,18 @@ def test_an_erase_is_refused_where_ids_share_rows(tmp_path):
     path = write_model(tmp_path / "m.safetensors", {"a": A}, {"a.id_mapping": "mod"})
     with UpdatedServer(tmp_path, path) as server:
         with refused("FAILED_PRECONDITION", "id_mapping"):
-            server.update({"table": "a", "ids": [5], "erase": True})
+            server.update(erase_rows("a", [5]))
         assert server.pool("a", [1], bag_size=1).tolist() == [[3, -4]]
-
-
-def erase(*keys):
-    return {"table": "a", "ids": keys, "erase": True}
 
 
 @pytest.mark.parametrize(
     ("updates", "sums"),
     [
         ([set_rows("a", [30], A[:1])], [3, 3, -11, 15]),
-        ([erase(30), set_rows("a", [30], A[1:2])], [15, -11, -1, 3]),
-        ([set_rows("a", [99], A[:1]), erase(99)], [15, -11, -1, 3]),
-        ([erase(77)], [15, -11, -1, 3]),
-        ([erase(30), set_rows("a", [99, 5], A[:2] * 100)], [-100, 15, -11, 3, 300]),
+        ([erase_rows("a", [30]), set_rows("a", [30], A[1:2])], [15, -11, -1, 3]),
+        ([set_rows("a", [99], A[:1]), erase_rows("a", [99])], [15, -11, -1, 3]),
+        ([erase_rows("a", [77])], [15, -11, -1, 3]),
+        ([erase_rows("a", [30]), set_rows("a", [99, 5], A[:2] * 100)], [-100, 15, -11, 3, 300]),
     ],
 )
 def test_a_whole_keyed_table_keeps_its_order_across_a_restart(tmp_path, updates, sums):

@@ -2,25 +2,18 @@
 
 import dataclasses
 import json
-import subprocess
 
 import farmhash
 import numpy as np
 import pytest
-import xxhash
-from safetensors import safe_open
 
 import embag as package
 from embag import Client, Feature, FeatureInfo, Sequence
-from tests.support.cluster import Cluster
-from tests.support.models import FAST_POLLS, publish, publish_delta, wait_for_model
-from tests.support.server import ON_GPU, SERVER, Server, failure_at_start, refused, write_model
-from tests.support.updates import UpdatedServer, set_rows
-
-
-def hash_of(word):
-    return int(np.uint64(xxhash.xxh3_64_intdigest(word.encode())).astype(np.int64))
-
+from tests.support.cluster import serving_on
+from tests.support.key_text import hashes
+from tests.support.models import FAST_POLLS, metadata_of, publish, publish_delta, wait_for_model
+from tests.support.server import PATIENCE_SECONDS, failure_at_start, refused, write_model
+from tests.support.updates import UpdatedServer, fold_into, set_rows
 
 # Small integers, so that sums are the same in any order.
 ITEM = np.arange(1, 31, dtype=np.float32).reshape(10, 3)
@@ -32,7 +25,7 @@ TABLES = {
     "item.default": np.float32([-1, -2, -3]),
     "packed": CODES,
     "word": ITEM,
-    "word.keys": np.int64([hash_of(str(i)) for i in range(10)]),
+    "word.keys": hashes("0123456789"),
     "unsure": ITEM,
     "cube": np.zeros((2, 2, 2), np.float32),
     "hashed": NUMBERS,
@@ -66,17 +59,13 @@ def path(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["cpu", "gpu", "router"])
 def server(request, path):
-    if request.param == "router":
-        with Cluster() as cluster:
-            yield cluster.start(path, path).router
-    else:
-        with Server(path, **(ON_GPU if request.param == "gpu" else {})) as server:
-            yield server
+    with serving_on(request.param, path) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
 def client(server):
-    with Client(server.address) as client:
+    with Client(server.address, timeout=PATIENCE_SECONDS) as client:
         yield client
 
 
@@ -161,7 +150,7 @@ def random_feature(random, batch):
         bag[-sequence.length :] if sequence.keep_last else bag[: sequence.length] for bag in kept
     ]
     if table == "word":
-        ids, padding = [*map(str, ids)], hash_of("4")
+        ids, padding = [*map(str, ids)], hashes(["4"])[0]
     is_weighted = pooling not in ("max", "prod") and random.random() < 0.5
     feature = Feature(
         table,
@@ -257,7 +246,7 @@ def test_farmhash_writes_an_id_in_decimal_after_padding_is_left_out(client):
     assert rows[0] == 9304157803607034849 % BUCKETS
     assert rows_of(client, "hashed", ids, padding_id=rows[0]) == rows
     assert rows_of(client, "hashed", ids, padding_id=1) == [0, *rows[1:]]
-    assert rows_of(client, "hashed", ["1", "0"], padding_id=hash_of("0")) == [rows[0], 0]
+    assert rows_of(client, "hashed", ["1", "0"], padding_id=hashes(["0"])[0]) == [rows[0], 0]
     for named in [ids, [*map(str, ids)]]:
         assert client.reduce_rows("hashed", "sum", axis=0, rows=named).outputs == [sum(rows)]
     assert client.gather("hashed", [5]).output == [5]
@@ -340,10 +329,8 @@ def test_a_fold_keeps_them_and_a_delta_names_hashed_rows_by_number(serve, tmp_pa
     server = serve(FAST_POLLS, version.parent)
     publish_delta(version, 1, {"three": np.float32([9]), "three.keys": [2]})
     before = wait_for_model(server, revision=1)
-    folded = tmp_path / "folded.safetensors"
-    subprocess.run([SERVER, f"--fold-into={folded}", version.parent], check=True)
-    with safe_open(folded, "np") as file:
-        assert file.metadata()["embag.format"] == "2"
+    folded = fold_into(tmp_path / "folded.safetensors", version.parent)
+    assert metadata_of(folded)["embag.format"] == "2"
     other = serve(folded)
     assert other.models()[0].features == before.features
     for each in [server, other]:

@@ -9,28 +9,29 @@ from threading import Event
 
 import numpy as np
 import pytest
-from safetensors import safe_open
 
 from tests.support.contents import METADATA, Contents, answers
 from tests.support.models import (
     FAST_POLLS,
+    item,
+    item_delta,
+    metadata_of,
     publish,
     publish_delta,
     wait_for_failure,
     wait_for_model,
 )
+from tests.support.processes import umask
 from tests.support.server import failure_at_start, refused, wait_for, write_model
-from tests.support.updates import UpdatedServer, bytes_in, fold, fold_served, set_rows
-
-ZEROS = {"item": np.zeros((4, 2), np.float32)}
-
-
-def set_row(row, value):
-    return set_rows("item", [row], np.full((1, 2), value, np.float32))
-
-
-def delta(row, value):
-    return {"item": np.full((1, 2), value, np.float32), "item.keys": [row]}
+from tests.support.updates import (
+    UpdatedServer,
+    bytes_in,
+    erase_rows,
+    fold,
+    fold_served,
+    set_item,
+    set_rows,
+)
 
 
 def column(server, **fields):
@@ -39,7 +40,7 @@ def column(server, **fields):
 
 @pytest.fixture
 def shop(tmp_path):
-    return publish(tmp_path / "shop", 1, ZEROS).parent
+    return publish(tmp_path / "shop", 1, item(0)).parent
 
 
 def test_updates_since_a_fold_are_carried_over_and_back(serve, tmp_path, device):
@@ -47,12 +48,9 @@ def test_updates_since_a_fold_are_carried_over_and_back(serve, tmp_path, device)
     shop = publish(tmp_path / "shop", 1, contents.tensors(), METADATA).parent
 
     def change(server, version):
-        for name, erased, ids, rows in contents.change():
-            erase = {"table": name, "ids": erased, "erase": True}
-            server.update(erase, set_rows(name, ids, rows), version=version)
-
-    def expected():
-        return answers(serve(write_model(tmp_path / "m.safetensors", contents.tensors(), METADATA)))
+        updates = contents.next_updates()
+        for at in range(0, len(updates), 2):  # A call for each table.
+            server.update(*updates[at : at + 2], version=version)
 
     with UpdatedServer(tmp_path, FAST_POLLS, shop, **device) as server:
         change(server, 1)
@@ -62,7 +60,7 @@ def test_updates_since_a_fold_are_carried_over_and_back(serve, tmp_path, device)
         wait_for_model(server, loaded_versions=[2], revision=7)
         change(server, 2)
         change(server, 1)
-        after = expected()
+        after = answers(serve(contents.write(tmp_path / "m.safetensors")))
         assert answers(server) == after
     with UpdatedServer(tmp_path, FAST_POLLS, shop, **device) as server:
         assert answers(server) == after
@@ -78,13 +76,13 @@ def test_a_writer_need_not_pause_for_folds(tmp_path, shop, keep):
     def write(server):
         revision = 1
         while not done.is_set():
-            reply = server.update(set_row(0, revision + 1), version=1, if_revision=revision)
+            reply = server.update(set_item(revision + 1, row=0), version=1, if_revision=revision)
             revision = reply.revision
         return revision
 
     flags = FAST_POLLS, f"--keep-versions={keep}", shop
     with UpdatedServer(tmp_path, *flags) as server, ThreadPoolExecutor() as threads:
-        server.update(set_row(1, 7), version=1)
+        server.update(set_item(7, row=1), version=1)
         writer = threads.submit(write, server)
         try:
             for version in (2, 3, 4):
@@ -101,13 +99,13 @@ def test_a_writer_need_not_pause_for_folds(tmp_path, shop, keep):
 
 
 def test_a_plain_file_can_be_replaced_by_its_fold(tmp_path):
-    model = write_model(tmp_path / "shop.safetensors", ZEROS)
+    model = write_model(tmp_path / "shop.safetensors", item(0))
     with UpdatedServer(tmp_path, "--poll-seconds=1000", model) as server:
-        server.update(set_row(0, 1))
+        server.update(set_item(1, row=0))
         staged = fold_served(server, model)
-        server.update(set_row(1, 2))
+        server.update(set_item(2, row=1))
         (staged / "model.safetensors").rename(model)
-        server.update(set_row(2, 3))
+        server.update(set_item(3, row=2))
     with UpdatedServer(tmp_path, model) as server:
         assert (column(server), server.models()[0].revision) == ([1, 2, 3, 0], 2)
 
@@ -120,7 +118,7 @@ def test_a_key_that_a_fold_holds_stays_erased_however_the_log_is_compacted(tmp_p
     with UpdatedServer(tmp_path, *flags) as server:
         server.update(set_rows("item", range(4000), rows), version=1)
         staged = fold_served(server, shop)
-        erase = {"table": "item", "ids": range(1, 4000), "erase": True}
+        erase = erase_rows("item", range(1, 4000))
         for _ in range(3):
             server.update(set_rows("item", range(4000), rows), version=1)
             server.update(erase, version=1)
@@ -159,10 +157,10 @@ def test_a_fold_whose_later_updates_cannot_be_told_is_held_back(tmp_path):
 def test_a_fold_of_another_state_folder_does_not_hide_this_one(tmp_path, shop):
     (tmp_path / "other").mkdir()
     with UpdatedServer(tmp_path / "other", shop) as other:
-        other.update(set_row(0, 1), version=1)
+        other.update(set_item(1, row=0), version=1)
         staged = fold_served(other, shop)
     with UpdatedServer(tmp_path, FAST_POLLS, shop) as server:
-        server.update(set_row(0, 2), version=1)
+        server.update(set_item(2, row=0), version=1)
         staged.rename(shop / "2")
         wait_for_failure(server, "folded from other updates")
         assert column(server)[0] == 2
@@ -170,22 +168,22 @@ def test_a_fold_of_another_state_folder_does_not_hide_this_one(tmp_path, shop):
 
 def test_other_contents_continue_nothing_though_they_have_the_metadata(tmp_path, shop):
     with UpdatedServer(tmp_path, FAST_POLLS, shop) as server:
-        server.update(set_row(0, 1), version=1)
-        with safe_open(fold_served(server, shop) / "model.safetensors", "np") as folded:
-            copied = {k: v for k, v in folded.metadata().items() if k.startswith("embag.continues")}
+        server.update(set_item(1, row=0), version=1)
+        folded = metadata_of(fold_served(server, shop) / "model.safetensors")
+        copied = {k: v for k, v in folded.items() if k.startswith("embag.continues")}
         assert copied["embag.continues.fingerprint"] == server.models()[0].fingerprint
-        server.update(set_row(1, 2), version=1)
-        publish(shop, 2, {"item": ZEROS["item"] + 9}, copied)
+        server.update(set_item(2, row=1), version=1)
+        publish(shop, 2, item(9), copied)
         wait_for_model(server, version=2, revision=0)
         assert column(server) == [9] * 4
 
 
 @pytest.mark.parametrize("flags", [(), ("--shard=0/1",)])
 def test_a_fold_that_lacks_delta_files_is_held_back(serve, shop, flags):
-    publish_delta(shop / "1", 1, delta(0, 1))
+    publish_delta(shop / "1", 1, item_delta(1, row=0))
     staged = fold(shop)
     for number in (2, 3):
-        publish_delta(shop / "1", number, delta(number, number))
+        publish_delta(shop / "1", number, item_delta(number, row=number))
     server = serve(FAST_POLLS, *flags, shop)
     staged.rename(shop / "2")
     for each in (server, serve(*flags, shop)):
@@ -198,16 +196,16 @@ def test_a_fold_that_lacks_delta_files_is_held_back(serve, shop, flags):
     wait_for_model(server, version=3, failures=[])
     assert column(server) == [1, 0, 2, 3]
 
-    publish_delta(shop / "1", 4, delta(1, 4))  # A writer that has not moved on.
+    publish_delta(shop / "1", 4, item_delta(4, row=1))  # A writer that has not moved on.
     assert wait_for_failure(server, "lacks its delta 4").version == 3
     (shop / "1/deltas/4.safetensors").unlink()
     wait_for_model(server, version=3, failures=[])
 
 
 def test_a_fold_is_held_back_although_the_delta_files_were_removed(serve, shop):
-    publish_delta(shop / "1", 1, delta(0, 1))
+    publish_delta(shop / "1", 1, item_delta(1, row=0))
     staged = fold(shop)
-    publish_delta(shop / "1", 2, delta(1, 2))
+    publish_delta(shop / "1", 2, item_delta(2, row=1))
     server = serve(FAST_POLLS, shop)
     shutil.rmtree(shop / "1")
     staged.rename(shop / "2")
@@ -240,8 +238,7 @@ def test_folding_keeps_all_that_a_table_declares_and_overwrites_nothing(serve, t
     publish_delta(original, 1, {})
     folded = fold(original) / "model.safetensors"
     [fingerprint] = {model.fingerprint for model in serve(original, folded).models()}
-    with safe_open(folded, "np") as file:
-        assert file.metadata()["embag.continues.as"] == fingerprint
+    assert metadata_of(folded)["embag.continues.as"] == fingerprint
     assert "must be a new file" in failure_at_start(f"--fold-into={folded}", original)
 
 
@@ -259,18 +256,15 @@ def test_a_folded_file_is_no_more_readable_than_its_sources(shop, private, mode,
     publish_delta(shop / "1", 1, {})
     subprocess.run(["chmod", "-R", "u=rwX,go=rX", shop], check=True)
     (shop / private).chmod(mode)
-    before = os.umask(0o022)
-    try:
+    with umask(0o022):
         assert stat.S_IMODE((fold(shop) / "model.safetensors").stat().st_mode) == expected
-    finally:
-        os.umask(before)
 
 
 def test_a_late_delta_does_not_strand_the_deltas_of_a_fold(serve, tmp_path, shop):
-    publish_delta(shop / "1", 1, delta(0, 1))
+    publish_delta(shop / "1", 1, item_delta(1, row=0))
     fold(shop).rename(shop / "2")
-    publish_delta(shop / "2", 1, delta(1, 2))
-    late = publish_delta(shop / "1", 2, delta(2, 3))
+    publish_delta(shop / "2", 1, item_delta(2, row=1))
+    late = publish_delta(shop / "1", 2, item_delta(3, row=2))
     assert "lacks its delta 2" in failure_at_start(f"--fold-into={tmp_path}/m.safetensors", shop)
     fresh = serve(FAST_POLLS, shop, wait=False)
     fresh.wait_for_log("not ready: .*lacks its delta 2")
@@ -282,21 +276,21 @@ def test_a_late_delta_does_not_strand_the_deltas_of_a_fold(serve, tmp_path, shop
 
 def test_a_retrained_version_gets_no_update_through_a_fold_that_had_its_number(tmp_path, shop):
     with UpdatedServer(tmp_path, FAST_POLLS, shop) as server:
-        server.update(set_row(0, 1), version=1)
+        server.update(set_item(1, row=0), version=1)
         fold_served(server, shop).rename(shop / "2")
         wait_for_model(server, version=2)
     shutil.rmtree(shop / "2")
     with UpdatedServer(tmp_path, "--poll-seconds=1000", shop) as server:
-        server.update(set_row(1, 2), version=2)
-        publish(shop, 2, {"item": np.ones((4, 2), np.float32)})
+        server.update(set_item(2, row=1), version=2)
+        publish(shop, 2, item(1))
         with refused("UNAVAILABLE", "version 2 have changed"):
-            server.update(set_row(2, 3), version=2)
+            server.update(set_item(3, row=2), version=2)
         assert column(server) == [1, 2, 0, 0]
 
 
 def test_a_fold_is_as_old_as_the_model_that_it_continues(serve, shop):
     os.utime(shop / "1/model.safetensors", (1e9, 1e9))
-    publish_delta(shop / "1", 1, delta(0, 1))
+    publish_delta(shop / "1", 1, item_delta(1, row=0))
     fold(shop).rename(shop / "2")
     server = serve(shop)
     assert server.models()[0].version == 2

@@ -1,7 +1,5 @@
 """What large calls and scrapes have freed goes back to the system."""
 
-import urllib.request
-
 import numpy as np
 import pytest
 
@@ -43,7 +41,6 @@ def test_a_burst_of_large_calls_does_not_stay_resident(serve, tmp_path, routed):
 def test_a_scrape_takes_a_few_times_the_size_of_its_page(serve_tables):
     server = serve_tables({f"table_{i}": np.ones(2, np.float32) for i in range(10_000)})
     idle = server.peak_resident_bytes()
-    with urllib.request.urlopen(f"http://{server.metrics_address}/metrics") as page:
-        size = len(page.read())
+    size = len(server.scrape())
     assert server.peak_resident_bytes() - idle < 6 * size
     wait_for(lambda: server.resident_bytes() - idle < 10e6)

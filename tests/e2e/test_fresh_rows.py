@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from tests.deploy.network import Network
-from tests.support.certificates import make_authority
 from tests.support.cluster import Cluster
 from tests.support.command import output_of
 from tests.support.models import FAST_POLLS, publish, publish_delta, wait_for_model
-from tests.support.server import refused
+from tests.support.server import refused, wait_for
 from tests.support.wire import to_array
 
 BOTH_ROWS = {"table": "item", "ids": [0, 1], "bag_size": 2}
@@ -35,6 +34,11 @@ def read(server, min_revision):
     return reply.revision
 
 
+def gives_up(embag, reason, *arguments):
+    """On a busy machine, the last try of so short a wait may time out instead. So this repeats."""
+    wait_for(lambda: reason in embag.error("--timeout=0.01", *arguments))
+
+
 def test_a_server_that_is_behind_is_unavailable(serve, copies, embag):
     server = serve(FAST_POLLS, f"--listen={embag.address}", copies[0].parent)
     with refused("UNAVAILABLE", "at revision 0", "needs revision 1"):
@@ -53,13 +57,8 @@ def test_a_server_that_is_behind_is_unavailable(serve, copies, embag):
 def test_a_router_finds_the_replicas_that_have_the_revision_without_a_poll(copies, embag):
     paths = [folder.parent for folder in copies]
     with Cluster() as cluster:
-        cluster.start(
-            paths[:2],
-            paths[2:],
-            replicas=2,
-            flags=[FAST_POLLS],
-            router_flags=["--poll-seconds=999"],
-        )
+        flags = {"flags": [FAST_POLLS], "router_flags": ["--poll-seconds=999"]}
+        cluster.start(paths[:2], paths[2:], replicas=2, **flags)
         router, replicas = cluster.router, cluster.replicas
         with refused("INVALID_ARGUMENT", "min_revision needs version"):
             router.lookup(BOTH_ROWS, min_revision=1)
@@ -91,8 +90,7 @@ def test_wait_returns_only_when_every_replica_of_a_name_has_the_revision(serve, 
         embag.address = network.target(f"dns:///shop.test:{port}")
         waiting = embag.start(*wait)
         advance(copies[0], first, 1)
-        error = embag.error(*wait, "--timeout=0.01")
-        assert f"replica ipv4:127.0.0.2:{port}: version 1 is at revision 0" in error
+        gives_up(embag, f"replica ipv4:127.0.0.2:{port}: version 1 is at revision 0", *wait)
         assert waiting.poll() is None
         advance(copies[1], second, 1)
         assert output_of(waiting) == "ready on 2 replicas\n"
@@ -110,24 +108,19 @@ def test_wait_says_what_lacks_and_outlasts_a_start(serve, copies, embag):
     publish_delta(folder / "2", 2, {"item.erase": [0]})
     server.wait_for_log("delta 1 is missing")
 
-    def error(*arguments):
-        return embag.error("--timeout=0.01", "wait", *arguments)
-
-    assert 'no model "other"' in error("other")
-    assert "version 3 is not loaded, only [1, 2]" in error("shop", "--version=3")
-    assert "the current version is 2" in error("shop", "--version=1", "--current")
-    assert "delta 1 is missing" in error("shop", "--version=2", "--revision=2")
+    gives_up(embag, 'no model "other"', "wait", "other")
+    gives_up(embag, "version 3 is not loaded, only [1, 2]", "wait", "shop", "--version=3")
+    gives_up(embag, "the current version is 2", "wait", "shop", "--version=1", "--current")
+    gives_up(embag, "delta 1 is missing", "wait", "shop", "--version=2", "--revision=2")
     assert "--version" in embag.error("wait", "shop", "--revision=1", status=2)
 
 
 def test_wait_checks_the_name_in_a_certificate_and_stops_at_a_refused_token(
-    serve, model_file, embag, tmp_path
+    serve, model_file, embag, authority, tmp_path
 ):
-    authority = make_authority(tmp_path)
-    identity = authority.issue("server", hosts=["localhost"])
+    tls = authority.issue("server", hosts=["localhost"]).server_flags
     token = tmp_path / "token"
     token.write_text("secret")
-    tls = f"--tls-cert-file={identity.cert}", f"--tls-key-file={identity.key}"
     server = serve(*tls, f"--reader-token-file={token}", model_file)
     embag.address = server.address.replace("127.0.0.1", "localhost")
     wait = "wait", "shop", f"--ca-file={authority.cert}"

@@ -68,10 +68,6 @@ def mixed(model):
         yield server
 
 
-def devices(server):
-    return {table.name: table.device for table in server.models()[0].tables}
-
-
 def random_feature(rng, table, bags):
     lengths = rng.integers(0, 6, bags)
     pooling = rng.choice(POOLINGS)
@@ -97,12 +93,12 @@ def random_lookup(rng, bags):
 
 
 def test_cuda_puts_every_table_on_the_gpu_and_keeps_the_fingerprint(cpu, gpu):
-    assert set(devices(gpu).values()) == {"cuda:0"}
+    assert set(gpu.devices().values()) == {"cuda:0"}
     assert gpu.models()[0].fingerprint == cpu.models()[0].fingerprint
 
 
 def test_auto_fills_the_gpu_from_the_largest_table_down_and_logs_it(mixed):
-    on_gpu = {name for name, device in devices(mixed).items() if device == "cuda:0"}
+    on_gpu = {name for name, device in mixed.devices().items() if device == "cuda:0"}
     assert on_gpu == {"wide", "float64", "float32", "keyed", "q8"}
     assert "5 tables on cuda:0, 0.0 MB, and 6 on the cpu" in mixed.log
 
@@ -216,7 +212,7 @@ def test_a_search_has_the_cpus_answers_wherever_its_tables_are(serve, tmp_path, 
     tables = {name: rng.integers(-9, 9, shape).astype(np.float32) for name, shape in shapes.items()}
     path = write_model(tmp_path / "m.safetensors", tables)
     ours, theirs = serve(path, SMALL_SLOTS, "--device=auto", *flags, **ON_GPU), serve(path)
-    assert devices(ours) == places
+    assert ours.devices() == places
     request = {"table": "item", "bias_table": "bias", "top_k": 20}
     request["query"] = [{"table": "user", "ids": range(6), "bag_size": 2}]
     for more in [{"exclude": {"ids": range(0, 6000, 3)}}, {"candidates": {"ids": range(900)}}]:
@@ -235,10 +231,10 @@ def test_auto_places_each_version_like_the_one_before(serve, tmp_path):
     flags = FAST_POLLS, "--device=auto", "--gpu-memory-limit=60KB"
     server = serve(tmp_path / "m", *flags, **ON_GPU)
     for version in (2, 3):
-        assert devices(server) == {"large": "cuda:0", "small": "cpu"}
+        assert server.devices() == {"large": "cuda:0", "small": "cpu"}
         publish(tmp_path / "m", version, tables)
         wait_for(lambda version=version: [m.version for m in server.models()] == [version])
-    assert devices(server) == {"large": "cuda:0", "small": "cpu"}
+    assert server.devices() == {"large": "cuda:0", "small": "cpu"}
 
 
 def test_a_column_major_table_of_several_chunks_arrives_whole(serve, tmp_path):
@@ -267,14 +263,14 @@ def test_too_little_gpu_memory_gives_the_bytes_needed_and_free(model):
 def test_quantised_rows_too_wide_for_a_slot_stay_on_the_cpu_or_are_refused(serve, tmp_path):
     tables = {"t": np.zeros((1, 2008), np.uint8)}
     path = write_model(tmp_path / "m.safetensors", tables, {"t.encoding": "rowwise_uint8"})
-    assert devices(serve(path, SMALL_SLOTS, "--device=auto", **ON_GPU)) == {"t": "cpu"}
+    assert serve(path, SMALL_SLOTS, "--device=auto", **ON_GPU).devices() == {"t": "cpu"}
     assert "2000 columns, too wide for --gpu-slot" in failure_at_start(path, SMALL_SLOTS, **ON_GPU)
 
 
 def test_auto_says_why_it_uses_no_gpu(serve, model_file):
     server = serve(model_file, "--device=auto", env={"CUDA_VISIBLE_DEVICES": ""})
     assert "CUDA" in server.wait_for_log("using no GPU: .*")[0]
-    assert devices(server) == {"item": "cpu"}
+    assert server.devices() == {"item": "cpu"}
     assert not [sample for sample in server.samples() if sample.name.startswith("embag_gpu")]
 
 
@@ -347,4 +343,4 @@ def test_a_gpu_that_fails_the_self_test_is_never_used(serve, model_file):
     assert reason in failure_at_start(model_file, "--device=cuda", **wrong)
     server = serve(model_file, "--device=auto", **wrong)
     assert f"using no GPU: the GPU {reason}" in server.log
-    assert devices(server) == {"item": "cpu"}
+    assert server.devices() == {"item": "cpu"}

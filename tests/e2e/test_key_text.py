@@ -8,9 +8,9 @@ import embag
 from embag.export import export, export_delta, export_difference
 from tests.support.cluster import Cluster
 from tests.support.key_text import hashes, listed
-from tests.support.models import FAST_POLLS, publish, publish_delta, wait_for_model
+from tests.support.models import FAST_POLLS, metadata_of, publish, publish_delta, wait_for_model
 from tests.support.server import failure_at_start, wait_for, write_model
-from tests.support.updates import UpdatedServer, bytes_in, set_rows
+from tests.support.updates import UpdatedServer, bytes_in, fold_into, set_rows
 
 WORDS = [b"cat", b"", "été".encode(), b"\xff\n"]
 FOUND = [b"\xff\n", "été", "", "cat"]
@@ -107,12 +107,9 @@ def test_updates_keep_text_through_a_restart_a_compaction_and_a_fold(serve, tmp_
     with UpdatedServer(tmp_path, model) as server:
         assert search(server).keys == expected
 
-    folded = tmp_path / "folded.safetensors"
-    folding = serve(f"--state-dir={server.state}", f"--fold-into={folded}", model, wait=False)
-    assert folding.process.wait() == 0, folding.log
+    folded = fold_into(tmp_path / "folded.safetensors", f"--state-dir={server.state}", model)
     assert search(serve(folded)).keys == expected
-    with safe_open(folded, "np") as file:
-        assert file.metadata()["embag.format"] == "2"
+    assert metadata_of(folded)["embag.format"] == "2"
 
 
 def test_the_exporter_keeps_text_in_models_and_deltas_and_drops_that_of_erased_keys(

@@ -1,22 +1,15 @@
 """Keyed tables, text keys and hashed ids."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
-import xxhash
 from google.protobuf import json_format
 from numpy.testing import assert_array_equal
 
-from tests.support.server import (
-    COMMAND,
-    Server,
-    failure_at_start,
-    measures_memory,
-    refused,
-    write_model,
-)
+from tests.support.command import Command
+from tests.support.key_text import hashes
+from tests.support.server import Server, failure_at_start, measures_memory, refused, write_model
 from tests.support.wire import pb, to_array
 
 ROWS = np.array([[1, 2], [10, 20], [100, 200], [1000, 2000]], np.float32)
@@ -24,16 +17,12 @@ KEYS = np.array([0, -1, 2**63 - 1, -(2**63)])
 WORDS = [b"cat", b"", "café".encode(), b"\xff\x00"]
 
 
-def hashed(words):
-    return np.array([xxhash.xxh3_64_intdigest(word) for word in words], np.uint64).view(np.int64)
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory, device):
     tables = dict.fromkeys(["user", "word", "either", "mod", "mod_unsigned"], ROWS)
     tables |= {"mod": ROWS[:3], "mod_unsigned": ROWS[:3], "none": ROWS[:0], "none.keys": KEYS[:0]}
     tables |= {"user.keys": KEYS, "user.default": np.array([0.5, 0.25])}
-    tables |= {"word.keys": hashed(WORDS), "either.keys": hashed(WORDS).view(np.uint64)}
+    tables |= {"word.keys": hashes(WORDS), "either.keys": hashes(WORDS).view(np.uint64)}
     metadata = {"user.key_type": "int", "word.key_type": "text"}
     metadata |= {f"{name}.id_mapping": name for name in ["mod", "mod_unsigned"]}
     path = tmp_path_factory.mktemp("keys") / "keyed.safetensors"
@@ -51,12 +40,12 @@ def test_any_bytes_can_be_a_text_key(server):
 
 def test_a_caller_may_hash_text_keys_itself(server):
     assert_array_equal(
-        server.pool("word", hashed(WORDS), bag_size=1, ids_are_hashed_keys=True), ROWS
+        server.pool("word", hashes(WORDS), bag_size=1, ids_are_hashed_keys=True), ROWS
     )
 
 
 def test_a_table_without_a_key_type_takes_either_kind(server):
-    assert_array_equal(server.pool("either", hashed(WORDS), bag_size=1), ROWS)
+    assert_array_equal(server.pool("either", hashes(WORDS), bag_size=1), ROWS)
     assert_array_equal(server.pool("either", [], keys=WORDS, bag_size=1), ROWS)
 
 
@@ -78,7 +67,7 @@ def test_an_unknown_key_can_be_an_error_that_names_it(server):
 def test_padding_is_compared_with_the_key_and_weights_follow_their_keys(server):
     assert server.pool("user", [0, -1], bag_size=2, padding_id=-1).tolist() == [[1, 2]]
     words = {"keys": [b"cat", b"dog", b""], "weights": [5, 7, 3], "lengths": [3]}
-    assert server.pool("word", [], padding_id=hashed([b"cat"])[0], **words).tolist() == [[30, 60]]
+    assert server.pool("word", [], padding_id=hashes([b"cat"])[0], **words).tolist() == [[30, 60]]
 
 
 @pytest.mark.parametrize(
@@ -130,22 +119,18 @@ def test_sampled_keys_are_held_and_differ(server):
         sample("mod", 1)
 
 
-def embag(server, *arguments):
-    return subprocess.check_output([COMMAND, f"--address={server.address}", *arguments])
-
-
 def test_the_command_shows_keys_and_looks_up_text(server):
-    assert b"keyed key_type=text" in embag(server, "models")
-    reply = json.loads(embag(server, "lookup", "word", "cat,café", "-", "dog", "--text", "--json"))
+    embag = Command(server.address)
+    assert "keyed key_type=text" in embag("models")
+    reply = embag.json("lookup", "word", "cat,café", "-", "dog", "--text")
     assert (reply["output"]["values"], reply["missing"]) == ([[101, 202], [0, 0], [0, 0]], 1)
 
 
 def test_the_command_takes_text_keys_that_look_like_its_own_syntax(serve_tables):
-    server = serve_tables({"t": ROWS, "t.keys": hashed([b"CLS", b"[CLS]", b"[1]", b"++"])})
-    bags = ["[CLS]", "[CLS],CLS,[1]", "[1]", "++"]
-    reply = json.loads(embag(server, "lookup", "t", "--text", "--json", *bags))
-    assert [row[0] for row in reply["output"]["values"]] == [10, 111, 100, 1000]
-    reply = json.loads(embag(server, "reduce", "t", "max,max", "--keys", "[CLS],[1]", "--json"))
+    server = serve_tables({"t": ROWS, "t.keys": hashes(["CLS", "[CLS]", "[1]", "++"])})
+    embag, bags = Command(server.address), ["[CLS]", "[CLS],CLS,[1]", "[1]", "++"]
+    assert embag.array("lookup", "t", "--text", *bags)[:, 0].tolist() == [10, 111, 100, 1000]
+    reply = embag.json("reduce", "t", "max,max", "--keys", "[CLS],[1]")
     assert reply["outputs"]["max"]["values"] == [20, 200]
 
 
@@ -158,7 +143,7 @@ def test_sampled_keys_are_cut_to_the_reply_limit(serve_tables):
 def test_bench_asks_for_held_keys_but_for_its_miss_rate(server, tmp_path, miss_rate):
     path = tmp_path / "requests.json"
     traffic = ["--table=user", "--table=word", "--batch=50", f"--miss-rate={miss_rate}"]
-    embag(server, "bench", *traffic, f"--write-requests={path}", "--requests=4")
+    Command(server.address)("bench", *traffic, f"--write-requests={path}", "--requests=4")
     requests = [json_format.ParseDict(r, pb.LookupRequest()) for r in json.loads(path.read_text())]
     missing = np.array([server.stub.Lookup(request).missing for request in requests])
     assert missing.shape == (4, 2)

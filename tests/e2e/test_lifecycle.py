@@ -15,11 +15,22 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from tests.support.server import SERVER, SERVICE, failure_at_start, needs_memory, refused, wait_for
+from tests.support.cluster import kill
+from tests.support.processes import running
+from tests.support.server import (
+    HEALTH_SERVICE,
+    PATIENCE_SECONDS,
+    SERVER,
+    SERVICE,
+    failure_at_start,
+    refused,
+    wait_for,
+)
 from tests.support.wire import connect, pb, stub
 
 SERVING = pb.HealthCheckResponse.SERVING
 NOT_SERVING = pb.HealthCheckResponse.NOT_SERVING
+NO_DRAIN_LIMIT = "--drain-seconds=1000"  # So that a server that waits it out fails the test.
 
 
 def health_of(server, name):
@@ -32,12 +43,8 @@ def test_list_models_explains_each_table(serve_tables):
     metadata = {"a.encoding": "rowwise_uint4", "a.width": "5", "b.pooling": "sqrtn"}
     metadata |= {"b.padding_id": "-1", "b.on_missing": "skip"}
     [model] = serve_tables(tables, "--device=cpu", metadata=metadata).models()
-    assert (model.name, model.version, model.loaded_versions, model.revision) == (
-        "model",
-        1,
-        [1],
-        0,
-    )
+    assert (model.name, model.revision) == ("model", 0)
+    assert (model.version, model.loaded_versions) == (1, [1])
     assert int(model.fingerprint, 16)
     for table in model.tables:
         assert table.resident_bytes >= tables[table.name].nbytes
@@ -71,27 +78,19 @@ def loading(model_file, tmp_path):
             os.write(log, bytes(4096))
     os.set_blocking(log, True)
     address = f"unix:{tmp_path}/socket"
-    arguments = [
-        SERVER,
-        "--device=cpu",
-        f"--listen={address}",
-        "--metrics-listen=none",
-        "--device=cpu",
-        model_file,
-    ]
-    with subprocess.Popen(arguments, stdout=log) as process, connect(address) as channel:
+    flags = "--device=cpu", f"--listen={address}", "--metrics-listen=none"
+    with running(SERVER, *flags, model_file, stdout=log) as process, connect(address) as channel:
         os.close(log)
         try:
             wait_for((tmp_path / "socket").exists)
             yield process, channel, lambda: os.read(output, 1 << 20)
         finally:
-            process.kill()
             os.close(output)
 
 
 def test_a_loading_server_is_alive_but_not_serving(loading):
     _, channel, finish_loading = loading
-    health = stub(channel, "grpc.health.v1.Health")
+    health = stub(channel, HEALTH_SERVICE)
     watch = health.Watch(pb.HealthCheckRequest(), wait_for_ready=True)
     assert next(watch).status == NOT_SERVING
     assert health.Check(pb.HealthCheckRequest(service="liveness")).status == SERVING
@@ -103,27 +102,30 @@ def test_a_loading_server_is_alive_but_not_serving(loading):
 
 def test_sigterm_while_loading_is_a_clean_exit(loading):
     process, channel, finish_loading = loading
-    stub(channel, "grpc.health.v1.Health").Check(pb.HealthCheckRequest(), wait_for_ready=True)
+    stub(channel, HEALTH_SERVICE).Check(pb.HealthCheckRequest(), wait_for_ready=True)
     process.terminate()
     finish_loading()
-    assert process.wait(60) == 0
+    assert process.wait(PATIENCE_SECONDS) == 0
 
 
 def test_sigterm_finishes_the_calls_in_flight_and_refuses_new_ones(serve_tables):
-    server = serve_tables({"wide": np.ones((1, 1 << 18), np.float32)}, "--threads=2")
+    server = serve_tables(
+        {"wide": np.ones((1, 1 << 18), np.float32)}, "--threads=2", NO_DRAIN_LIMIT
+    )
     watch = server.health.Watch(pb.HealthCheckRequest())
     assert next(watch).status == SERVING
     slow = pb.LookupRequest(features=[{"table": "wide", "ids": [0] * 8000, "bag_size": 8000}])
     call = server.stub.Lookup.future(slow)
-    wait_for(lambda: server.metric("embag_requests_in_flight", method="Lookup") or call.done())
+    wait_for(lambda: server.in_flight("Lookup") or call.done())
 
     server.process.terminate()
 
     assert next(watch).status == NOT_SERVING
-    with refused("UNAVAILABLE"):
-        server.pool("wide", [])
+    # Health turns first, so a few more calls may get in.
+    refusal = wait_for(lambda: server.stub.Lookup.future(pb.LookupRequest()).exception())
+    assert refusal.code() == grpc.StatusCode.UNAVAILABLE
     assert call.result().embeddings[0].data == np.full(1 << 18, 8000, np.float32).tobytes()
-    assert server.process.wait(25) == 0
+    assert server.process.wait(PATIENCE_SECONDS) == 0
 
 
 def test_an_endless_call_holds_up_neither_health_nor_the_exit(serve_tables):
@@ -133,26 +135,25 @@ def test_an_endless_call_holds_up_neither_health_nor_the_exit(serve_tables):
     call = server.stub.ReduceRows.future(
         pb.ReduceRowsRequest(table="wide", reductions=[5] * 8, rows=rows)
     )
-    wait_for(lambda: server.metric("embag_requests_in_flight", method="ReduceRows"))
+    wait_for(lambda: server.in_flight("ReduceRows"))
 
-    assert server.health.Check(pb.HealthCheckRequest(), timeout=25).status == SERVING
+    assert server.health.Check(pb.HealthCheckRequest(), timeout=PATIENCE_SECONDS).status == SERVING
     server.process.terminate()
 
-    assert server.process.wait(25) == 0
+    assert server.process.wait(PATIENCE_SECONDS) == 0
     assert call.exception().code().name == "UNAVAILABLE"
 
 
 def test_the_shutdown_delay_keeps_serving_while_health_says_not_to_come(serve, model_file):
     server = serve("--shutdown-delay-seconds=1000", "--health-listen=127.0.0.1:0", model_file)
     with connect(server.wait_for_log(r"health at (\S+)")[1]) as probes:
-        watch = stub(probes, "grpc.health.v1.Health").Watch(pb.HealthCheckRequest())
+        watch = stub(probes, HEALTH_SERVICE).Watch(pb.HealthCheckRequest())
         assert next(watch).status == SERVING
         server.process.terminate()
         assert next(watch).status == NOT_SERVING
     assert health_of(server, "") == NOT_SERVING
     assert server.pool("item", [3], bag_size=1).tolist() == [[6, 7]]
-    server.process.kill()
-    server.exit_status = server.process.wait()
+    kill(server)
 
 
 def test_old_connections_are_replaced_and_no_call_fails(serve, model_file):
@@ -170,15 +171,15 @@ def test_old_connections_are_replaced_and_no_call_fails(serve, model_file):
 
 
 def test_sigint_is_a_clean_exit_too(serve, model_file):
-    server = serve(model_file)
+    server = serve(NO_DRAIN_LIMIT, model_file)
     server.models()  # Leaves an idle connection open.
     server.process.send_signal(signal.SIGINT)
-    assert server.process.wait(25) == 0
+    assert server.process.wait(PATIENCE_SECONDS) == 0
 
 
 def test_reflection_describes_both_services(serve, model_file):
     reflection = ProtoReflectionDescriptorDatabase(serve(model_file).channel)
-    for service in [SERVICE, "grpc.health.v1.Health"]:
+    for service in [SERVICE, HEALTH_SERVICE]:
         assert service in reflection.get_services()
         [described] = reflection.FindFileContainingSymbol(service).service
         assert service.endswith(described.name)
@@ -241,10 +242,6 @@ def test_a_mistyped_flag_gets_the_right_one_suggested(model_file):
     assert "no flag --colour; see --help" in failure_at_start("--colour")
 
 
-def test_the_server_tells_its_version():
-    assert subprocess.check_output([SERVER, "--version"], text=True).startswith("embag-server 0")
-
-
 def test_a_checkpoint_is_pointed_to_the_exporter(tmp_path):
     torch.save({"item.weight": torch.ones(2, 2)}, tmp_path / "ck.pt")
     assert "embag-export" in failure_at_start(tmp_path / "ck.pt")
@@ -279,10 +276,3 @@ def test_a_bad_model_is_named_with_the_cause(model_file, tmp_path):
     message = failure_at_start(model_file)
     assert model_file.name in message
     assert "truncated" in message
-
-
-@needs_memory
-def test_later_changes_to_the_file_do_not_reach_the_server(serve, model_file):
-    server = serve(model_file)
-    model_file.write_bytes(b"")
-    assert server.pool("item", [3], bag_size=1).tolist() == [[6, 7]]

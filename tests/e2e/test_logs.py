@@ -2,7 +2,6 @@ import fcntl
 import json
 import os
 import re
-import subprocess
 import time
 
 import grpc
@@ -11,7 +10,9 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.models import FAST_POLLS, publish, publish_delta
+from tests.support.processes import running
 from tests.support.server import (
+    ADMIN_SERVICE,
     DEFAULTS,
     PATIENCE_SECONDS,
     SERVER,
@@ -22,7 +23,7 @@ from tests.support.server import (
     wait_for,
     write_model,
 )
-from tests.support.updates import TOKEN, UpdatedServer
+from tests.support.updates import TOKEN, UpdatedServer, erase_rows
 from tests.support.wire import connect, pb, stub
 
 JSON = "--log-format=json"
@@ -83,13 +84,13 @@ def test_no_line_shows_an_id_a_key_or_a_token(tmp_path):
             lambda: server.gather("item", [987654321]),
             lambda: server.gather_nd("item", [[0, 987654321]]),
             lambda: server.reduce("item", "sum", rows={"ids": [987654321]}),
-            lambda: server.update({"table": "item", "ids": [987654321], "erase": True}),
+            lambda: server.update(erase_rows("item", [987654321])),
         ]
         for call in calls:
             with pytest.raises(grpc.RpcError, match=r"987654321|private"):
                 call()
         with refused("UNAUTHENTICATED"):
-            stub(server.channel, "embag.v1.AdminService").UpdateRows(
+            stub(server.channel, ADMIN_SERVICE).UpdateRows(
                 pb.UpdateRowsRequest(),
                 metadata=[("authorization", "Bearer private"), ("traceparent", "private")],
             )
@@ -148,7 +149,7 @@ def test_a_log_that_nobody_reads_stops_neither_calls_nor_the_exit(model_file, em
     reader, writer = os.pipe()
     os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
     command = [SERVER, "--threads=1", f"--listen={embag.address}", model_file]
-    with subprocess.Popen(command, env=os.environ | DEFAULTS, stdout=writer) as server:
+    with running(*command, env=os.environ | DEFAULTS, stdout=writer) as server:
         try:
             embag("health", "--wait=100")
             with connect(embag.address) as channel:
@@ -158,6 +159,5 @@ def test_a_log_that_nobody_reads_stops_neither_calls_nor_the_exit(model_file, em
             server.terminate()
             assert server.wait(PATIENCE_SECONDS) == 0
         finally:
-            server.kill()
             os.close(reader)
             os.close(writer)

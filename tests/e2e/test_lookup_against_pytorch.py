@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
+from tests.support.contents import prepack, unpack
 from tests.support.wire import to_array
 
 ROWS = 50
@@ -61,14 +62,11 @@ def test_padding_and_weights_agree_with_pytorch(serve_tables, tables, mode):
         assert_allclose(server.pool(name, ids, **ours), expected, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.parametrize(("bits", "prefix"), [(8, "byte"), (4, "4bit"), (2, "2bit")])
-def test_pytorchs_prepacked_rows_are_served_as_they_are(serve_tables, tables, bits, prefix):
-    def operator(name):
-        return getattr(torch.ops.quantized, f"embedding_bag_{prefix}_{name}")
-
-    packed = operator("prepack")(torch.as_tensor(tables["w100"]))
-    decoded = operator("unpack")(packed).numpy()
-    server = serve_tables({"q": packed.numpy()}, metadata={"q.encoding": f"rowwise_uint{bits}"})
+@pytest.mark.parametrize("bits", [8, 4, 2])
+def test_pytorchs_prepacked_rows_are_served_as_they_are(serve_tables, tables, bits):
+    packed = prepack(bits, tables["w100"])
+    decoded = unpack(bits, packed)
+    server = serve_tables({"q": packed}, metadata={"q.encoding": f"rowwise_uint{bits}"})
     ids, lengths = random_bags(np.random.default_rng(4), 40)
     close = {"rtol": 1e-5, "atol": 1e-5}
     for mode in ["sum", "mean", "max"]:

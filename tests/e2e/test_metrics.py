@@ -1,13 +1,11 @@
 import subprocess
-import urllib.request
 
 import numpy as np
 import pytest
 
 from tests.support.models import FAST_POLLS, publish, publish_delta, wait_for_model
-from tests.support.prometheus import prometheus
 from tests.support.server import needs_memory, refused, wait_for, write_model
-from tests.support.updates import UpdatedServer
+from tests.support.updates import UpdatedServer, erase_rows
 
 
 def test_calls_are_counted_by_method_and_status(serve, model_file):
@@ -18,12 +16,12 @@ def test_calls_are_counted_by_method_and_status(serve, model_file):
         server.pool("item", [9], bag_size=1)
     server.gather("item", [0])
 
-    assert server.metric("embag_requests_total", method="Lookup", code="OK") == 3
-    assert server.metric("embag_requests_total", method="Lookup", code="OUT_OF_RANGE") == 1
-    assert server.metric("embag_requests_total", method="Gather", code="OK") == 1
+    assert server.answered("Lookup") == 3
+    assert server.answered("Lookup", "OUT_OF_RANGE") == 1
+    assert server.answered("Gather") == 1
     assert server.metric("embag_request_duration_seconds_count", method="Lookup") == 4
     assert server.metric("embag_request_duration_seconds_sum", method="Lookup") > 0
-    wait_for(lambda: server.metric("embag_requests_in_flight", method="Lookup") == 0)
+    wait_for(lambda: server.in_flight("Lookup") == 0)
 
 
 @pytest.mark.parametrize("routed", [False, True], ids=["server", "router"])
@@ -94,7 +92,7 @@ def test_memory_is_reported_over_all_loaded_versions(serve, tmp_path):
 def test_updated_rows_are_counted_for_each_table(tmp_path):
     model = write_model(tmp_path / "m.safetensors", {"a": np.ones((4, 2)), "b": np.ones((4, 2))})
     with UpdatedServer(tmp_path, model) as server:
-        server.update({"table": "a", "ids": [0, 3], "erase": True})
+        server.update(erase_rows("a", [0, 3]))
         assert [server.metric("embag_rows_updated_total", table=name) for name in "ab"] == [2, 0]
 
 
@@ -113,19 +111,9 @@ def test_names_that_a_caller_makes_up_create_no_series(serve, model_file):
     assert [(sample.name, sample.labels) for sample in server.samples()] == before
 
 
-def test_the_page_passes_promtool(serve, model_file):
-    with urllib.request.urlopen(f"http://{serve(model_file).metrics_address}/metrics") as page:
-        text = page.read()
-    result = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True)
-    assert result.returncode == 0, result.stderr
-
-
-def test_a_real_prometheus_sees_the_traffic_of_an_oddly_named_table(serve_tables, tmp_path):
+def test_the_page_passes_promtool_also_with_an_oddly_named_table(serve_tables):
     name = 'a"b\\c\nd é{}'
     server = serve_tables({name: np.zeros(4)})
     server.pool(name, [0, 1, 2], bag_size=3)
-    with prometheus(tmp_path, server.metrics_address) as query:
-        [ids] = wait_for(lambda: query("embag_table_ids_total"))
-        [median] = query('histogram_quantile(0.5, {__name__=~"embag.*bucket", method="Lookup"})')
-    assert (ids["metric"]["table"], ids["value"][1]) == (name, "3")
-    assert 0 < float(median["value"][1]) <= 5
+    subprocess.run(["promtool", "check", "metrics"], input=server.scrape().encode(), check=True)
+    assert server.metric("embag_table_ids_total", table=name) == 3

@@ -11,13 +11,14 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tests.support.server import (
     ADMIN_SERVICE,
     ON_GPU,
+    PATIENCE_SECONDS,
     SERVICE,
     needs_memory,
     refused,
     wait_for,
     write_model,
 )
-from tests.support.wire import connect, pb, stub
+from tests.support.wire import bearer, connect, pb, stub
 
 MIB = 1 << 20
 TABLES = {"wide": np.ones((1, MIB // 4), np.float32), "narrow": np.ones((1, 1024), np.float32)}
@@ -34,19 +35,11 @@ ENDLESS = {
 }
 
 
-def in_flight(server, method):
-    return server.metric("embag_requests_in_flight", method=method)
-
-
-def answered(server, method, code):
-    return server.metric("embag_requests_total", method=method, code=code)
-
-
 @contextlib.contextmanager
 def occupied(server, method="ReduceRows"):
     """Keeps a thread of the server busy."""
     call = getattr(server.stub, method).future(ENDLESS[method])
-    wait_for(lambda: in_flight(server, method))
+    wait_for(lambda: server.in_flight(method))
     yield
     assert call.cancel()
 
@@ -58,8 +51,8 @@ def test_a_cancelled_call_stops_midway_even_on_the_only_thread(serve_tables, met
     with occupied(server, method):
         busy_since = server.metric("process_cpu_seconds_total")
         wait_for(lambda: server.metric("process_cpu_seconds_total") > busy_since + 0.3)
-    server.stub.Lookup(SMALL, timeout=60)
-    assert answered(server, method, "CANCELLED") == 1
+    server.stub.Lookup(SMALL, timeout=PATIENCE_SECONDS)
+    assert server.answered(method, "CANCELLED") == 1
 
 
 def test_a_cancelled_call_stops_between_the_pieces_of_a_gpu(serve, tmp_path):
@@ -70,7 +63,7 @@ def test_a_cancelled_call_stops_between_the_pieces_of_a_gpu(serve, tmp_path):
     )
     wait_for(lambda: server.metric("embag_gpu_batch_calls_count"))
     call.cancel()
-    wait_for(lambda: answered(server, "Lookup", "CANCELLED"))
+    wait_for(lambda: server.answered("Lookup", "CANCELLED"))
 
 
 def test_an_expired_call_stops_midway(serve_tables):
@@ -79,11 +72,11 @@ def test_an_expired_call_stops_midway(serve_tables):
     def expires_on_the_server():
         with refused("DEADLINE_EXCEEDED"):
             server.stub.ReduceRows(ENDLESS["ReduceRows"], timeout=0.5)
-        server.stub.Lookup(SMALL, timeout=60)
+        server.stub.Lookup(SMALL, timeout=PATIENCE_SECONDS)
         return server.metric("embag_request_duration_seconds_count", method="ReduceRows")
 
     wait_for(expires_on_the_server)
-    assert answered(server, "ReduceRows", "OK") == 0
+    assert server.answered("ReduceRows", "OK") == 0
 
 
 def reasons_in(status):
@@ -102,7 +95,7 @@ def test_a_full_queue_sheds_lookups_at_once_but_no_update(serve_tables, tmp_path
     server = serve_tables(TABLES, *ONE_THREAD, *flags)
     with occupied(server):
         queued = [server.stub.Lookup.future(SMALL) for _ in range(3)]
-        wait_for(lambda: in_flight(server, "Lookup") == 3)
+        wait_for(lambda: server.in_flight("Lookup") == 3)
         with refused("UNAVAILABLE", "overloaded", "--max-queued-calls"):
             server.stub.Lookup(SMALL)
         shed = server.stub.Lookup.future(SMALL).exception()
@@ -111,7 +104,7 @@ def test_a_full_queue_sheds_lookups_at_once_but_no_update(serve_tables, tmp_path
         ]
         with refused("FAILED_PRECONDITION", "--state-dir"):
             stub(server.channel, ADMIN_SERVICE).UpdateRows(
-                pb.UpdateRowsRequest(), metadata=[("authorization", "Bearer secret")]
+                pb.UpdateRowsRequest(), metadata=bearer("secret")
             )
         queued.pop().cancel()
     assert [call.result().version for call in queued] == [1, 1]
@@ -125,7 +118,7 @@ def test_two_groups_share_one_connections_calls_and_one_bound_on_the_queue(serve
     flags = ["--threads=2", "--threads-per-group=1", "--max-queued-calls=3"]
     server = serve_tables(TABLES, *ONE_THREAD, *flags)
     with occupied(server):
-        for call in [server.stub.Lookup.future(SMALL, timeout=60) for _ in range(3)]:
+        for call in [server.stub.Lookup.future(SMALL, timeout=PATIENCE_SECONDS) for _ in range(3)]:
             call.result()
         with occupied(server, "Lookup"), contextlib.ExitStack() as channels:
             wait_for(lambda: server.metric("embag_bytes_in_flight") >= 2 * 8 * 5_000_000)
@@ -133,7 +126,7 @@ def test_two_groups_share_one_connections_calls_and_one_bound_on_the_queue(serve
             for _ in range(4):  # They go to both groups in turn.
                 channel = connect(server.address, ("grpc.use_local_subchannel_pool", 1))
                 calls.append(stub(channels.enter_context(channel), SERVICE).Gather.future(GATHER))
-                wait_for(lambda: in_flight(server, "Gather") == len(calls) or calls[-1].done())
+                wait_for(lambda: server.in_flight("Gather") == len(calls) or calls[-1].done())
             assert [call.done() for call in calls] == [False, False, False, True]
             assert "--max-queued-calls" in calls[-1].exception().details()
 
@@ -143,7 +136,7 @@ def test_a_call_that_would_expire_in_the_queue_is_shed_on_arrival(serve_tables):
     server = serve_tables(TABLES, *ONE_THREAD)
     with occupied(server):
         patient = server.stub.Lookup.future(SMALL)
-        wait_for(lambda: in_flight(server, "Lookup"))
+        wait_for(lambda: server.in_flight("Lookup"))
 
         def shed():
             error = server.stub.Lookup.future(SMALL, timeout=0.2).exception()
@@ -193,7 +186,7 @@ def test_unread_replies_give_way_once_they_are_stale(serve_tables):
             connections.enter_context(never_reading(server, streams=1))
         with refused("UNAVAILABLE", "--max-bytes-in-flight"):
             server.stub.Lookup(ONE_MIB_REPLY)
-        wait_for(lambda: in_flight(server, "LookupStream") == 1)
+        wait_for(lambda: server.in_flight("LookupStream") == 1)
         server.stub.Lookup(ONE_MIB_REPLY)
     assert server.metric("embag_shed_total", reason="unread") == 2
 

@@ -13,13 +13,7 @@ import numpy as np
 import pytest
 
 from tests.support.models import publish
-from tests.support.server import (
-    DEFAULTS,
-    SANITIZED,
-    SERVER,
-    SERVICE,
-    wait_for,
-)
+from tests.support.server import DEFAULTS, PATIENCE_SECONDS, SANITIZED, SERVER, SERVICE, wait_for
 from tests.support.wire import connect, pb, stub
 
 
@@ -37,7 +31,9 @@ def idle_connections(address, count):
 def look_up_afresh(address):
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.initial_reconnect_backoff_ms", 100)]
     with connect(address, *options) as channel:
-        return stub(channel, SERVICE).Lookup(pb.LookupRequest(), wait_for_ready=True, timeout=30)
+        return stub(channel, SERVICE).Lookup(
+            pb.LookupRequest(), wait_for_ready=True, timeout=PATIENCE_SECONDS
+        )
 
 
 def limit_descriptors(server, count):
@@ -51,12 +47,12 @@ def test_connections_leave_descriptors_for_loading_and_metrics_and_give_theirs_b
     server = serve("--poll-seconds=0.05", tmp_path / "shop")
     limit_descriptors(server, 64)
     with idle_connections(server.address, 100) as sockets:
-        sockets[-1].settimeout(30)
+        sockets[-1].settimeout(PATIENCE_SECONDS)
         assert sockets[-1].recv(1) == b""
         publish(tmp_path / "shop", 2, {"item": np.zeros(2)})
         wait_for(lambda: server.metric("embag_model_version") == 2)
     assert look_up_afresh(server.address).version == 2
-    assert "file descriptors" in server.log
+    server.wait_for_log("file descriptors")
 
 
 def test_the_server_accepts_again_after_it_had_no_descriptor_at_all(serve, model_file):

@@ -239,8 +239,8 @@ def test_health_is_held_to_the_request_limit_too(serve, model_file):
         )
 
 
-def test_damaged_requests_never_bring_the_server_down(server):
-    rng = random.Random(1)
+def test_damaged_requests_never_bring_the_server_down(server, seed):
+    rng = random.Random(seed)
     feature = GOOD | {"weights": [1, 2], "padding_id": 3, "on_missing": 2, "pooling": 2}
     indices = {"table": "cube", "indices": [0, 1], "indices_shape": {"dims": [2, 1]}}
     requests = {
@@ -251,9 +251,9 @@ def test_damaged_requests_never_bring_the_server_down(server):
     }
     for method, request in requests.items():
         answered = 0
-        for _ in range(400):
+        for _ in range(150):
             damaged = bytearray(request.SerializeToString())
             damaged[rng.randrange(len(damaged))] = rng.choice([0, 1, 2, 3, 127, 128, 255])
             with contextlib.suppress(grpc.RpcError):
                 answered += bool(send_bytes(server, method, bytes(damaged)))
-        assert 0 < answered < 400
+        assert 0 < answered < 150

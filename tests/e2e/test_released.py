@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.server import SERVER, SHARED_DIR, failure_at_start, needs_shared
-from tests.support.updates import UpdatedServer
+from tests.support.updates import UpdatedServer, erase_rows, fold_into
 from tests.support.wire import to_array
 
 pytestmark = needs_shared
@@ -46,14 +46,12 @@ def test_a_state_folder_opens_and_takes_more_updates(stored, device):
             check_answers(server, stored, "with_state")
     assert not (stored / "state/rocksdb").exists()
     with UpdatedServer(stored, stored / "with_state", **device) as server:
-        erase = {"table": "user", "ids": [7], "erase": True}
-        assert server.update(erase, version=3, if_revision=2).revision == 3
+        assert server.update(erase_rows("user", [7]), version=3, if_revision=2).revision == 3
 
 
 def test_a_state_folder_can_be_folded_before_any_server_has_converted_it(serve, stored):
-    folded = stored / "folded.safetensors"
-    flags = f"--state-dir={stored}/state", f"--fold-into={folded}"
-    subprocess.run([SERVER, *flags, stored / "with_state"], check=True)
+    state = f"--state-dir={stored}/state"
+    folded = fold_into(stored / "folded.safetensors", state, stored / "with_state")
     check_answers(serve(folded), stored, "with_state", identity=())
 
 

@@ -8,13 +8,7 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.models import FAST_POLLS, publish
-from tests.support.server import (
-    SANITIZED,
-    failure_at_start,
-    refused,
-    wait_for,
-    write_model,
-)
+from tests.support.server import SANITIZED, failure_at_start, refused, wait_for, write_model
 from tests.support.updates import UpdatedServer, set_rows
 
 
@@ -75,7 +69,7 @@ def test_a_call_in_flight_finishes_on_a_model_that_is_removed(serve, repository)
 
     with ThreadPoolExecutor() as threads:
         callers = [threads.submit(call_until_gone) for _ in range(2)]
-        wait_for(lambda: server.metric("embag_requests_in_flight", method="ReduceRows"))
+        wait_for(lambda: server.in_flight("ReduceRows"))
         file.unlink()
     for caller in callers:
         caller.result()

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.server import SERVICE, measures_memory, refused
-from tests.support.wire import pb
+from tests.support.server import ADMIN_SERVICE, SERVICE, measures_memory, refused
+from tests.support.wire import bearer, pb
 
 pytestmark = measures_memory
 
@@ -107,10 +107,10 @@ def test_a_refusal_takes_at_most_6_times_the_request(serve, model_file, tmp_path
     method, make, code, phrase = CASES[case]
     (tmp_path / "token").write_text("secret")
     server = serve("--device=cpu", f"--admin-token-file={tmp_path / 'token'}", model_file)
-    service = "embag.v1.AdminService" if method == "UpdateRows" else SERVICE
+    service = ADMIN_SERVICE if method == "UpdateRows" else SERVICE
     call = server.channel.unary_unary(f"/{service}/{method}")
     request = make()
     before = server.peak_resident_bytes()
     with refused(code, phrase):
-        call(request, metadata=[("authorization", "Bearer secret")])
+        call(request, metadata=bearer("secret"))
     assert server.peak_resident_bytes() - before < 6 * len(request)

@@ -87,13 +87,8 @@ def test_each_kind_of_bad_version_is_held_back_also_after_a_restart(serve, shop,
         assert " in version 1;" in failures[version]
     assert verdicts(serve(*flags, shop, **device)) == (loaded, failures)
 
-    grown = {
-        "t": ones(9, 3, last=65504, dtype=np.float16),
-        "k": ones(1, 3),
-        "k.keys": [9],
-        "n": [0],
-    }
-    publish_changed(shop, 99, grown)
+    longer = ones(9, 3, last=65504, dtype=np.float16)
+    publish_changed(shop, 99, {"t": longer, "k": ones(1, 3), "k.keys": [9], "n": [0]})
     wait_for_model(running, version=99)
     assert serve(*flags, shop).models()[0].version == 99
     shutil.rmtree(shop / "99")
@@ -244,19 +239,9 @@ def test_diff_counts_rows_and_measures_how_far_they_moved(embag, tmp_path):
     tables = {table.pop("name"): table for table in diff["tables"]}
     distances = np.linalg.norm(new - old, axis=1)[:1000]
     cosines = (new * old).sum(1) / np.linalg.norm(new, axis=1) / np.linalg.norm(old, axis=1)
-    assert list(tables["k"].values()) == pytest.approx(
-        [
-            1,
-            2,
-            4998,
-            1000,
-            1000 / 4998,
-            distances.mean(),
-            distances.max(),
-            cosines[:1000].mean(),
-            None,
-        ]
-    )
+    counts = [1, 2, 4998, 1000, 1000 / 4998]
+    movement = [distances.mean(), distances.max(), cosines[:1000].mean()]
+    assert list(tables["k"].values()) == pytest.approx([*counts, *movement, None])
     assert [tables[name]["rows_changed"] for name in ("d", "scalar", "nan")] == [0, 0, 0]
     assert tables["d"]["rows_added"] == 2
     text = embag("diff", tmp_path / "1", tmp_path / "2")

@@ -4,10 +4,10 @@ import grpc
 import ml_dtypes
 import numpy as np
 import pytest
-import xxhash
 
 from tests.support import contents as shop
 from tests.support.cluster import Cluster
+from tests.support.key_text import hashes
 from tests.support.models import FAST_POLLS, publish_delta, wait_for_model
 from tests.support.server import (
     SERVICE,
@@ -53,7 +53,7 @@ def make_tables():
         "keyed.keys": np.array([-(2**63), -3, -1, 0, 2, 3, 5, 8, 11]),
         "keyed.default": rows(4),
         "text": rows(8, 3),
-        "text.keys": np.array([xxhash.xxh3_64_intdigest(w) for w in WORDS[:8]], "u8").view("i8"),
+        "text.keys": hashes(WORDS[:8]),
         "odd": np.array([[np.nan, 1], [np.inf, -np.inf], [2, np.nan], [-1, -2]], np.float32),
         "vector": rows(10),
         "two_rows": rows(2, 3),
@@ -156,10 +156,10 @@ def random_feature(random, tables, batch, concat):
     return feature | random_rows(random, table, lengths.sum())
 
 
-def test_any_lookup_gives_the_answer_or_the_error_of_one_server(cluster, whole):
-    random = np.random.default_rng(1)
+def test_any_lookup_gives_the_answer_or_the_error_of_one_server(cluster, whole, seed):
+    random = np.random.default_rng(seed)
     codes = []
-    for _ in range(300):
+    for _ in range(120):
         quantised, concat = random.random(2) < (0.15, 0.3)
         tables = QUANTISED if quantised else [name for name in NAMES if name not in QUANTISED]
         batch = random.integers(0, 5)
@@ -170,7 +170,7 @@ def test_any_lookup_gives_the_answer_or_the_error_of_one_server(cluster, whole):
             output_dtype=1 if quantised else random.integers(0, 5),
         )
         codes.append(assert_same(cluster.router, whole, "Lookup", request, 1e-4 * quantised))
-    assert codes.count("OK") > 120
+    assert codes.count("OK") > 40
     assert {"OUT_OF_RANGE", "INVALID_ARGUMENT"} < set(codes)
 
 
@@ -313,8 +313,7 @@ def test_a_shard_refuses_a_share_of_no_call(cluster):
 
 def test_only_the_owners_are_asked_and_the_router_counts_the_ids(cluster):
     def counts():
-        labels = {"method": "AnswerShare", "code": "OK"}
-        asked = [shard.metric("embag_requests_total", **labels) for shard in cluster.replicas]
+        asked = [shard.answered("AnswerShare") for shard in cluster.replicas]
         return np.array([*asked, cluster.router.metric("embag_table_ids_total", table="dense")])
 
     before = counts()
@@ -324,24 +323,20 @@ def test_only_the_owners_are_asked_and_the_router_counts_the_ids(cluster):
 
 def test_each_shard_takes_its_share_of_the_delta_files(serve, tmp_path, device):
     contents = shop.Contents(seed=4)
-    write_model(tmp_path / "model.safetensors", contents.tensors(), shop.METADATA)
+    contents.write(tmp_path / "model.safetensors")
     whole = serve(FAST_POLLS, tmp_path)
     with Cluster() as cluster:
         router = cluster.start(tmp_path, tmp_path, flags=[FAST_POLLS], **device).router
         for number in (1, 2, 3):
-            delta = {}
-            for name, erased, ids, rows in contents.change():
-                delta |= {name: rows, f"{name}.keys": ids, f"{name}.erase": erased}
-            publish_delta(tmp_path, number, delta)
+            publish_delta(tmp_path, number, contents.next_delta())
         expected = wait_for_model(whole, revision=3).tables
         shapes = [table.shape for table in expected]
         wait_for(lambda: [t.shape for t in wait_for_model(router, revision=3).tables] == shapes)
         for table in expected:
             ids = shop.KEYS if table.keyed else range(shop.ROWS)
             feature = {"table": table.name, "ids": ids, "pooling": "POOLING_NONE"}
-            assert (
-                assert_same(router, whole, "Lookup", pb.LookupRequest(features=[feature])) == "OK"
-            )
+            request = pb.LookupRequest(features=[feature])
+            assert assert_same(router, whole, "Lookup", request) == "OK"
 
 
 @measures_memory

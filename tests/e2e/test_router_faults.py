@@ -2,14 +2,15 @@
 
 import os
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from tests.deploy.network import Network
-from tests.support.certificates import make_authority
 from tests.support.cluster import Cluster, hung, kill
+from tests.support.fakes import proxy_to
 from tests.support.load import ALL_ROWS, ROWS, filled, read, under_load
 from tests.support.models import (
     FAST_POLLS,
@@ -18,7 +19,7 @@ from tests.support.models import (
     wait_for_failure,
     wait_for_model,
 )
-from tests.support.processes import free_address
+from tests.support.processes import refusing_address
 from tests.support.server import (
     ADMIN_SERVICE,
     failure_at_start,
@@ -28,7 +29,7 @@ from tests.support.server import (
     wait_for,
     write_model,
 )
-from tests.support.wire import pb, stub, to_array
+from tests.support.wire import bearer, pb, stub, to_array
 
 NO_POLLS = "--poll-seconds=86400"
 SERVING, NOT_SERVING = 1, 2
@@ -39,19 +40,11 @@ def health(server):
 
 
 def answered(server):
-    return server.metric("embag_requests_total", method="AnswerShare", code="OK")
-
-
-def polls(server):
-    return server.metric("embag_requests_total", method="ListShares", code="OK")
+    return server.answered("AnswerShare")
 
 
 def share_up(router, shard=0):
     return router.metric("embag_shard_up", shard=str(shard))
-
-
-def in_flight(router):
-    return router.metric("embag_requests_in_flight", method="Lookup")
 
 
 def withdraw(folder, version):
@@ -272,11 +265,11 @@ def test_calls_for_a_retired_version_cause_no_polls(cluster, folder):
         publish(folder, version, filled(version))
         wait_for_model(shard, version=version)
     read(router, version=3)
-    before = polls(shard)
+    before = shard.answered("ListShares")
     for _ in range(20):
         with refused("NOT_FOUND", "version 1"):
             read(router, version=1)
-    assert polls(shard) == before
+    assert shard.answered("ListShares") == before
 
 
 def test_a_lost_shard_fails_the_calls_that_need_it_until_it_is_back(cluster, folder):
@@ -309,22 +302,26 @@ def test_a_hung_shard_ends_calls_by_their_deadline_and_stops_no_probe(cluster, f
     read(router)
 
 
-def test_waiting_calls_are_bounded_and_take_no_thread(cluster, folder):
-    flags = ["--threads=1", "--route-waiting-calls=49", "--max-queued-calls=50"]
-    router = cluster.start(folder, router_flags=flags).router
-    with hung(cluster.replicas[0]):
-        calls = [router.stub.Lookup.future(ALL_ROWS, timeout=1000) for _ in range(50)]
-        wait_for(lambda: in_flight(router) == 50)
-        assert len(os.listdir(f"/proc/{router.process.pid}/task")) < 50
-        calls += [router.stub.Lookup.future(ALL_ROWS, timeout=1000) for _ in range(50)]
-        wait_for(lambda: in_flight(router) == 100)
-        with refused("UNAVAILABLE", "50 calls wait for shards", "--route-waiting-calls"):
-            read(router)
-        for call in calls:
-            call.cancel()
-        wait_for(lambda: in_flight(router) == 0)
-    wait_for(lambda: share_up(router))
-    read(router)
+def test_waiting_calls_are_bounded_and_take_no_thread(folder, serve):
+    # A stopped shard would be ejected within seconds. This one answers probes, and holds calls.
+    released = threading.Event()
+    with proxy_to(serve("--shard=0/1", folder), AnswerShare=lambda _: released.wait()) as shard:
+        flags = "--threads=1", "--route-waiting-calls=49", "--max-queued-calls=50"
+        router = serve(f"--route={shard}", *flags)
+        try:
+            calls = [router.stub.Lookup.future(ALL_ROWS, timeout=1000) for _ in range(50)]
+            wait_for(lambda: router.in_flight("Lookup") == 50)
+            assert len(os.listdir(f"/proc/{router.process.pid}/task")) < 50
+            calls += [router.stub.Lookup.future(ALL_ROWS, timeout=1000) for _ in range(50)]
+            wait_for(lambda: router.in_flight("Lookup") == 100)
+            with refused("UNAVAILABLE", "50 calls wait for shards", "--route-waiting-calls"):
+                read(router)
+            for call in calls:
+                call.cancel()
+            wait_for(lambda: router.in_flight("Lookup") == 0)
+        finally:
+            released.set()
+        read(router)
 
 
 @pytest.mark.parametrize("ids", [1, 1 << 20], ids=["small", "fills_the_socket"])
@@ -355,8 +352,9 @@ def test_a_router_stops_while_a_hung_shard_leaves_its_socket_full(folder, serve,
 
 
 def test_replicas_come_and_go_with_their_name(folder, serve):
-    port = free_address().rpartition(":")[2]
-    first, second = (serve("--shard=0/1", f"--listen=127.0.0.{i}:{port}", folder) for i in (1, 2))
+    first = serve("--shard=0/1", folder)
+    port = first.address.rpartition(":")[2]
+    second = serve("--shard=0/1", f"--listen=127.0.0.2:{port}", folder)
     with Network() as network:
         router = serve(network.target(f"--route=dns:///shard.test:{port}"), wait=False)
         router.wait_for_log("does not resolve")
@@ -378,14 +376,15 @@ def test_a_token_leaves_the_machine_without_tls_only_if_allowed(folder, serve, t
         route = network.target(f"--route=dns:///shard.test:{port}")
         assert "--route-allow-plaintext-token" in failure_at_start(route, tokens)
         router = serve(route, tokens, "--route-allow-plaintext-token")
-        read(router, metadata=[("authorization", "Bearer secret")])
+        read(router, metadata=bearer("secret"))
 
 
 def test_calls_to_shards_ignore_a_proxy(folder, serve):
     port = serve("--shard=0/1", folder).address.rpartition(":")[2]
-    proxies = dict.fromkeys(["grpc_proxy", "https_proxy", "http_proxy"], f"http://{free_address()}")
-    # This address reaches the same machine, but is not taken for a local one.
-    read(serve(f"--route=0.0.0.0:{port}", env=proxies | {"no_proxy": "", "no_grpc_proxy": ""}))
+    with refusing_address() as proxy:
+        proxies = dict.fromkeys(["grpc_proxy", "https_proxy", "http_proxy"], f"http://{proxy}")
+        # This address reaches the same machine, but is not taken for a local one.
+        read(serve(f"--route=0.0.0.0:{port}", env=proxies | {"no_proxy": "", "no_grpc_proxy": ""}))
 
 
 def test_a_shard_refuses_a_router_of_another_protocol(folder, serve):
@@ -445,8 +444,8 @@ def test_a_replaced_replica_that_does_not_belong_is_refused(cluster, folder, tmp
     assert router.pool("item", range(ROWS), bag_size=ROWS).tolist() == [[7 * ROWS] * 2]
 
 
-def test_a_router_serves_once_every_shard_has_answered(serve, folder):
-    late, own = free_address(), free_address()
+def test_a_router_serves_once_every_shard_has_answered(serve, folder, tmp_path):
+    late, own = f"unix:{tmp_path}/late", f"unix:{tmp_path}/own"
     early = serve("--shard=0/2", folder).address
     router, stopped = (
         serve(f"--route={early}", f"--route={late}", *flags, wait=False)
@@ -474,9 +473,6 @@ def test_shards_check_the_callers_token_and_take_no_updates(cluster, folder, tmp
         router_flags=[f"--reader-token-file={tmp_path}/router"],
     ).router
 
-    def bearer(token):
-        return [("authorization", f"Bearer {token}")]
-
     read(router, metadata=bearer("welcome"))
     with refused("UNAUTHENTICATED", "shard 0 at"):
         read(router, metadata=bearer("unwelcome"))
@@ -487,16 +483,10 @@ def test_shards_check_the_callers_token_and_take_no_updates(cluster, folder, tmp
             update(pb.UpdateRowsRequest(), metadata=bearer("admin"))
 
 
-def test_a_router_reaches_shards_over_mutual_tls(serve, folder, tmp_path):
-    authority = make_authority(tmp_path / "authority")
+def test_a_router_reaches_shards_over_mutual_tls(serve, folder, authority):
     identity = authority.issue("shards", hosts=["shards.test"])
-    shard = serve(
-        "--shard=0/1",
-        f"--tls-cert-file={identity.cert}",
-        f"--tls-key-file={identity.key}",
-        f"--tls-client-ca-file={authority.cert}",
-        folder,
-    )
+    tls = *identity.server_flags, f"--tls-client-ca-file={authority.cert}"
+    shard = serve("--shard=0/1", *tls, folder)
     router = serve(
         f"--route={shard.address}",
         "--route-server-name=shards.test",

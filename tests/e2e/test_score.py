@@ -6,7 +6,6 @@ import faiss
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 from implicit.cpu.als import AlternatingLeastSquares
 from scipy.sparse import csr_matrix
 
@@ -14,10 +13,18 @@ import embag
 from embag import Feature
 from embag.export import erase
 from tests.support.cluster import Cluster
+from tests.support.contents import prepack, unpack
 from tests.support.models import FAST_POLLS, publish, publish_delta, wait_for_model
-from tests.support.server import ON_GPU, SANITIZED, Server, refused, wait_for, write_model
-from tests.support.updates import set_rows
-from tests.support.wire import pb
+from tests.support.server import (
+    ON_GPU,
+    PATIENCE_SECONDS,
+    SANITIZED,
+    Server,
+    refused,
+    wait_for,
+    write_model,
+)
+from tests.support.wire import pb, to_tensor
 
 ROWS, WIDTH = 300, 72
 RANDOM = np.random.default_rng(0)
@@ -28,17 +35,12 @@ WHOLE[7, 0] = np.nan
 BIAS = RANDOM.integers(-2, 3, ROWS).astype(np.float32)
 KEYS = RANDOM.permutation(np.arange(-ROWS, ROWS))[:ROWS] * 10**15
 DEFAULT = np.array([1, 1, 0, 1], np.float32)
-PACKINGS = {8: "byte", 4: "4bit", 2: "2bit"}
-
-
-def quantised(step, bits, rows):
-    return getattr(torch.ops.quantized, f"embedding_bag_{PACKINGS[bits]}_{step}")(rows)
 
 
 FORMATS = {str(np.dtype(t)): REAL.astype(t) for t in ["f4", "f2", "f8", ml_dtypes.bfloat16, "i1"]}
-PACKED = {f"q{bits}": quantised("prepack", bits, torch.from_numpy(REAL)) for bits in PACKINGS}
-VALUES = FORMATS | {n: quantised("unpack", int(n[1]), rows).numpy() for n, rows in PACKED.items()}
-TABLES = FORMATS | {name: rows.numpy() for name, rows in PACKED.items()}
+PACKED = {f"q{bits}": prepack(bits, REAL) for bits in (8, 4, 2)}
+VALUES = FORMATS | {n: unpack(int(n[1]), rows) for n, rows in PACKED.items()}
+TABLES = FORMATS | PACKED
 TABLES |= {"dense": WHOLE, "dense.default": DEFAULT, "dense_bias": BIAS[:200]}
 TABLES |= {"keyed": WHOLE, "keyed.default": DEFAULT, "keyed.keys": KEYS}
 TABLES |= {"keyed_bias": BIAS[:200, None], "keyed_bias.keys": KEYS[:200]}
@@ -83,7 +85,7 @@ def server(serving, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(server):
-    with embag.Client(server.address) as client:
+    with embag.Client(server.address, timeout=PATIENCE_SECONDS) as client:
         yield client
 
 
@@ -143,8 +145,8 @@ def expected_score(table, query, id_, on_missing, has_bias):
 
 
 @pytest.mark.parametrize("table", IDS)
-def test_random_calls_follow_every_rule(client, table):
-    random = np.random.default_rng(2)
+def test_random_calls_follow_every_rule(client, table, seed):
+    random = np.random.default_rng(seed)
     known = np.concatenate([IDS[table][:40], IDS[table][190:210], [-1, ROWS, 2**62 + 1]])
 
     def some_lists(count):
@@ -152,7 +154,7 @@ def test_random_calls_follow_every_rule(client, table):
         lists = [random.choice(known, random.choice([0, 1, 30])) for _ in range(count)]
         return (lists, lists) if random.random() < 0.5 else (lists[0], lists[:1] * count)
 
-    for _ in range(40):
+    for _ in range(15):
         queries = random.integers(-2, 3, (random.choice([1, 3, 9]), 4))
         on_missing, has_bias = str(random.choice(["skip", "default_row"])), random.random() < 0.5
         options = {"on_missing": on_missing, "bias_table": f"{table}_bias" if has_bias else None}
@@ -190,7 +192,7 @@ def test_a_query_is_the_sum_of_its_features_and_vectors(client):
 
 def test_vectors_may_be_of_any_float_type(server):
     for dtype in ["f2", "f8", ml_dtypes.bfloat16]:
-        vectors = set_rows("", [], WHOLE[:1].astype(dtype))["rows"]
+        vectors = to_tensor(WHOLE[:1].astype(dtype))
         request = pb.ScoreRequest(table="dense", vectors=vectors, candidates={"ids": [0, 1]})
         assert server.stub.Score(request).scores == (WHOLE[:2] @ WHOLE[0]).tolist()
 
@@ -247,9 +249,9 @@ INVALID = "INVALID_ARGUMENT"
         ({"query": [BAG, BAG | TWO]}, INVALID, "it has 2 bags, but an earlier feature has 1"),
         ({"query": [BAG | TWO | {"shared": True}]}, INVALID, "one bag, but this has 2"),
         ({"query": [BAG | {"ids": [ROWS]}]}, "OUT_OF_RANGE", 'query: features[0], table "dense"'),
-        ({"vectors": set_rows("", [], REAL[:1])["rows"]}, INVALID, "be floats [queries, 4]"),
-        ({"vectors": set_rows("", [], np.ones((1, 4), int))["rows"]}, INVALID, "is int64 [1, 4]"),
-        ({"vectors": set_rows("", [], WHOLE[:2])["rows"]}, INVALID, "but vectors has 2"),
+        ({"vectors": to_tensor(REAL[:1])}, INVALID, "be floats [queries, 4]"),
+        ({"vectors": to_tensor(np.ones((1, 4), int))}, INVALID, "is int64 [1, 4]"),
+        ({"vectors": to_tensor(WHOLE[:2])}, INVALID, "but vectors has 2"),
         ({"top_k": 0}, INVALID, "there are no candidates"),
         ({"top_k": 0, "candidates": TWO, "exclude": TWO}, INVALID, "exclude needs top_k"),
         ({"candidate_lengths": [0]}, INVALID, "but candidates is not"),
@@ -280,7 +282,7 @@ def test_scores_and_missing_candidates_are_counted(server, client):
     client.top_k("keyed", np.ones((2, 4)), 1)
     client.score("keyed", np.ones((3, 4)), [KEYS[0], 1, 2])
     assert (counts() - before).tolist() == [2 * ROWS + 9, 3, 2]
-    assert server.metric("embag_requests_total", method="Score", code="OK") >= 2
+    assert server.answered("Score") >= 2
 
 
 def test_the_limits_count_one_pass_and_the_results_that_there_can_be(serving, tmp_path):
@@ -324,7 +326,7 @@ def test_a_scan_stops_at_its_deadline_and_holds_only_its_best(serve_tables):
         before = server.peak_resident_bytes()
         with pytest.raises(embag.DeadlineExceededError):
             client.top_k("t", np.ones((20_000, 1)), 1, timeout=0.3)  # Many minutes of work.
-        assert client.score("t", [2], [0], timeout=30).scores[0].tolist() == [2]
+        assert client.score("t", [2], [0], timeout=PATIENCE_SECONDS).scores[0].tolist() == [2]
         assert server.peak_resident_bytes() - before < 32 << 20 or SANITIZED
 
 

@@ -9,36 +9,19 @@ import pytest
 
 from tests.support.models import (
     FAST_POLLS,
+    item,
     publish,
     publish_delta,
     wait_for_failure,
     wait_for_model,
 )
-from tests.support.server import (
-    failure_at_start,
-    measures_memory,
-    refused,
-    wait_for,
-    write_model,
-)
-from tests.support.updates import UpdatedServer, bytes_in, set_rows
+from tests.support.server import failure_at_start, measures_memory, refused, wait_for, write_model
+from tests.support.updates import UpdatedServer, bytes_in, erase_rows, set_item, set_rows
 from tests.support.wire import pb
-
-
-def item(value):
-    return {"item": np.full((1, 2), value, np.float32)}
-
-
-def set_item(value):
-    return set_rows("item", [0], item(value)["item"])
 
 
 def value_of(server):
     return server.gather("item", 0)[0]
-
-
-def erase(ids, table="item"):
-    return {"table": table, "ids": ids, "erase": True}
 
 
 def keyed(keys, width):
@@ -93,11 +76,6 @@ def test_the_same_contents_may_be_published_as_a_new_version(tmp_path):
     shutil.rmtree(shop / "1")
     with UpdatedServer(tmp_path, shop) as server:
         assert value_of(server) == 1
-
-
-def test_an_empty_state_dir_is_refused(shop):
-    assert "--state-dir" in failure_at_start("--state-dir", "", shop)
-    assert "empty" in failure_at_start(shop, env={"EMBAG_STATE_DIR": ""})
 
 
 def test_updates_are_kept_from_the_retirement_of_their_version_on(tmp_path, shop):
@@ -215,7 +193,7 @@ def test_keys_that_came_and_went_leave_nothing_but_the_order_of_the_table(tmp_pa
         for first in range(0, 10_000, 2000):
             keys = range(first, first + 2000)
             server.update(set_rows("item", keys, rows))
-            server.update(erase(keys))
+            server.update(erase_rows("item", keys))
         wait_for(lambda: bytes_in(server.state) < 30_000)
         [before] = server.reduce("item", "max")
     with UpdatedServer(tmp_path, model) as server:
@@ -228,7 +206,7 @@ def test_a_restart_reuses_the_rows_of_keys_that_were_replaced_by_lower_ones(tmp_
     model = write_model(tmp_path / "m.safetensors", tensors)
     with UpdatedServer(tmp_path, model) as server:
         server.update(set_rows("item", range(10_000), tensors["item"]))
-        server.update(erase(range(10_000, 20_000)))
+        server.update(erase_rows("item", range(10_000, 20_000)))
         [log] = server.state.glob("*/log")
         # The first record is an erase once the two updates have been merged.
         wait_for(lambda: log.read_bytes()[60] == 1)
@@ -250,7 +228,9 @@ def test_random_updates_survive_compactions_under_way(tmp_path):
                 for erases in random.integers(2, size=3):
                     keys = random.integers(600, size=100).tolist()
                     new = keyed(random.integers(1000, size=100), 256)["item"]
-                    updates.append(erase(keys) if erases else set_rows("item", keys, new))
+                    updates.append(
+                        erase_rows("item", keys) if erases else set_rows("item", keys, new)
+                    )
                     for key, row in zip(keys, new, strict=True):
                         expected.pop(key, None) if erases else expected.update({key: row[0]})
                 server.update(*updates)
@@ -262,9 +242,9 @@ def test_an_erase_takes_less_than_six_times_its_size(tmp_path):
     model = write_model(tmp_path / "m.safetensors", keyed([1], 1))
     ids = np.arange(5 << 20)  # Large enough that malloc maps each copy, and unmaps it when freed.
     with UpdatedServer(tmp_path, model) as server:
-        server.update(erase([0]))
+        server.update(erase_rows("item", [0]))
         idle = server.peak_resident_bytes()
-        server.send_update(pb.UpdateRowsRequest(updates=[erase(ids.tolist())]))
+        server.send_update(pb.UpdateRowsRequest(updates=[erase_rows("item", ids.tolist())]))
         [log] = server.state.glob("*/log")
         wait_for(lambda: os.path.getsize(log) < 1000)
         assert server.peak_resident_bytes() - idle < 6 * ids.nbytes

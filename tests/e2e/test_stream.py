@@ -4,7 +4,7 @@ import queue
 
 import numpy as np
 
-from tests.support.server import refused, wait_for
+from tests.support.server import PATIENCE_SECONDS, refused, wait_for
 from tests.support.wire import pb
 
 
@@ -17,7 +17,7 @@ def test_a_stream_answers_in_order_as_lookup_does(serve, model_file, device):
     rng = np.random.default_rng(0)
     requests = [request_for(*rng.integers(0, 4, 1 + i % 7).tolist()) for i in range(50)]
     assert list(server.stub.LookupStream(iter(requests))) == list(map(server.stub.Lookup, requests))
-    assert server.metric("embag_requests_total", method="LookupStream", code="OK") == 50
+    assert server.answered("LookupStream") == 50
     assert list(server.stub.LookupStream(iter([]))) == []
 
 
@@ -40,19 +40,14 @@ def test_sigterm_answers_the_message_in_flight_and_waits_for_no_idle_stream(serv
     idle, busy = (server.stub.LookupStream(iter(sent.get, None)) for sent in requests)
     requests[0].put(request_for(0))
     next(idle)
-    wait_for(lambda: server.metric("embag_requests_in_flight", method="LookupStream") == 0)
+    wait_for(lambda: server.in_flight("LookupStream") == 0)
     requests[1].put(request_for(*[0] * 8000))
-    wait_for(
-        lambda: (
-            server.metric("embag_requests_in_flight", method="LookupStream")
-            or server.metric("embag_requests_total", method="LookupStream", code="OK") == 2
-        )
-    )
+    wait_for(lambda: server.in_flight("LookupStream") or server.answered("LookupStream") == 2)
 
     server.process.terminate()
 
     assert next(busy).embeddings[0].data == np.full(1 << 18, 8000, np.float32).tobytes()
-    assert server.process.wait(60) == 0
+    assert server.process.wait(PATIENCE_SECONDS) == 0
     for stream, sent in zip([idle, busy], requests, strict=True):
         with refused("UNAVAILABLE"):
             next(stream)

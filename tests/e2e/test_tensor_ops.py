@@ -1,5 +1,7 @@
 """Gather, GatherND and ReduceRows over the wire, against numpy."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -20,11 +22,10 @@ def server(tmp_path_factory, device):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("axis", [0, 1, -1])
-@pytest.mark.parametrize("indices", [-1, [], [[2, 0], [-3, 2]]], ids=str)
-def test_gather_takes_slices_in_the_stored_type(server, dtype, axis, indices):
-    expected = np.take(CUBE.astype(dtype), np.array(indices, int), axis)
-    assert_array_equal(server.gather(dtype.name, indices, axis=axis), expected, strict=True)
+def test_gather_takes_slices_in_the_stored_type(server, dtype):
+    for axis, indices in product([0, 1, -1], [-1, [], [[2, 0], [-3, 2]]]):
+        expected = np.take(CUBE.astype(dtype), np.array(indices, int), axis)
+        assert_array_equal(server.gather(dtype.name, indices, axis=axis), expected, strict=True)
 
 
 def test_indices_without_a_shape_are_a_flat_list(server):

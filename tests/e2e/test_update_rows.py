@@ -9,15 +9,11 @@ import grpc
 import numpy as np
 import pytest
 
-from tests.support.contents import METADATA, Contents, answers
+from tests.support.contents import Contents, answers
 from tests.support.crashes import survive_kills
-from tests.support.models import (
-    FAST_POLLS,
-    publish,
-    wait_for_model,
-)
-from tests.support.server import SERVER, failure_at_start, refused, write_model
-from tests.support.updates import UpdatedServer, set_rows
+from tests.support.models import FAST_POLLS, publish, wait_for_model
+from tests.support.server import failure_at_start, refused, write_model
+from tests.support.updates import UpdatedServer, erase_rows, fold_into, set_item, set_rows
 from tests.support.wire import to_array
 
 
@@ -32,25 +28,18 @@ def first_row(server, **fields):
 
 def test_random_updates_give_the_answers_of_a_model_written_whole(serve, tmp_path, device):
     contents = Contents(seed=2)
-    model = write_model(tmp_path / "shop.safetensors", contents.tensors(), METADATA)
+    model = contents.write(tmp_path / "shop.safetensors")
     written = model.read_bytes()
     with UpdatedServer(tmp_path, model, **device) as server:
         for revision in range(1, 21):
-            updates = []
-            for name, erased, ids, rows in contents.change():
-                updates += [
-                    {"table": name, "ids": erased, "erase": True},
-                    set_rows(name, ids, rows),
-                ]
-            assert server.update(*updates).revision == revision
-        whole = write_model(tmp_path / "whole.safetensors", contents.tensors(), METADATA)
+            assert server.update(*contents.next_updates()).revision == revision
+        whole = contents.write(tmp_path / "whole.safetensors")
         expected = answers(serve(whole))
         assert answers(server) == expected
-        folded = tmp_path / "folded.safetensors"
-        fold = [SERVER, f"--fold-into={folded}", f"--state-dir={server.state}", model]
-        assert 'under the name "shop"' in failure_at_start(*fold[1:3], f"other={model}")
-        subprocess.run(fold, check=True)
-        assert answers(serve(folded)) == expected
+        folded, state = tmp_path / "folded.safetensors", f"--state-dir={server.state}"
+        refusal = failure_at_start(f"--fold-into={folded}", state, f"other={model}")
+        assert 'under the name "shop"' in refusal
+        assert answers(serve(fold_into(folded, state, model))) == expected
     with UpdatedServer(tmp_path, model, **device) as restarted:
         assert answers(restarted) == expected
         assert restarted.models()[0].revision == 20
@@ -78,7 +67,7 @@ def test_an_update_names_rows_as_a_lookup_does(tmp_path):
 def test_a_call_with_one_bad_update_changes_nothing(tmp_path):
     tables = {"item": row_of(0), "scalar": np.array(1.0), "packed": np.zeros((1, 5), np.uint8)}
     model = write_model(tmp_path / "m.safetensors", tables, {"packed.encoding": "rowwise_uint4"})
-    good = set_rows("item", [0], row_of(1))
+    good = set_item(1)
     with UpdatedServer(tmp_path, "--max-read-bytes=1000", model) as server:
         for code, cause, bad in [
             ("OUT_OF_RANGE", 'updates[1], table "item": ids[0] is -1', good | {"ids": [-1]}),
@@ -93,11 +82,7 @@ def test_a_call_with_one_bad_update_changes_nothing(tmp_path):
             ("INVALID_ARGUMENT", "scalar", good | {"table": "scalar"}),
             ("INVALID_ARGUMENT", "not finite", set_rows("packed", [0], row_of(np.nan))),
             ("INVALID_ARGUMENT", "rowwise_uint4", set_rows("packed", [0], row_of(1e6))),
-            (
-                "RESOURCE_EXHAUSTED",
-                "--max-read",
-                {"table": "item", "ids": [0] * 200, "erase": True},
-            ),
+            ("RESOURCE_EXHAUSTED", "--max-read", erase_rows("item", [0] * 200)),
         ]:
             with refused(code, cause):
                 server.update(good, bad)
@@ -115,13 +100,13 @@ def test_updates_belong_to_one_version_and_come_back_with_it(tmp_path):
         fold = f"--fold-into={tmp_path}/folded.safetensors", f"--state-dir={server.state}"
         assert "holds no updates" in failure_at_start(*fold, shop)
         with refused("INVALID_ARGUMENT", "set version"):
-            server.update(set_rows("item", [0], row_of(5)))
-        server.update(set_rows("item", [0], row_of(5)), version=1)
+            server.update(set_item(5))
+        server.update(set_item(5), version=1)
         publish(shop, 2, {"item": row_of(1)})
         wait_for_model(server, version=2)
         assert first_row(server) == (0, 1)
         with refused("NOT_FOUND", "version 1"):
-            server.update(set_rows("item", [0], row_of(6)), version=1)
+            server.update(set_item(6), version=1)
         shutil.rmtree(shop / "2")
         wait_for_model(server, version=1)
         assert first_row(server) == (1, 5)
@@ -130,7 +115,7 @@ def test_updates_belong_to_one_version_and_come_back_with_it(tmp_path):
 def test_updates_are_never_laid_over_other_contents(tmp_path):
     model = tmp_path / "shop.safetensors"
     with UpdatedServer(tmp_path, write_model(model, {"item": row_of(1)})) as server:
-        server.update(set_rows("item", [0], row_of(5)))
+        server.update(set_item(5))
     for value, expected in [(2, (0, 2)), (1, (1, 5))]:
         with UpdatedServer(tmp_path, write_model(model, {"item": row_of(value)})) as server:
             assert first_row(server) == expected
@@ -142,7 +127,7 @@ def test_only_the_updates_of_a_retired_version_are_forgotten(tmp_path):
         publish(shop, version, {"item": row_of(0)})
     with UpdatedServer(tmp_path, "--keep-versions=4", shop) as server:
         for version in (1, 2, 3, 4):
-            server.update(set_rows("item", [0], row_of(version)), version=version)
+            server.update(set_item(version), version=version)
     for version in (1, 4):
         (shop / str(version)).rename(tmp_path / str(version))
     with UpdatedServer(tmp_path, FAST_POLLS, "--keep-updates-seconds=0", shop) as server:
@@ -212,11 +197,11 @@ def test_a_limit_on_file_sizes_fails_the_update_and_changes_nothing(tmp_path):
 def test_a_server_starts_on_a_full_disk_and_takes_updates_once_there_is_room(tmp_path, small_disk):
     model = write_model(tmp_path / "m.safetensors", {"item": row_of(0)})
     with UpdatedServer(tmp_path, model) as server:
-        server.update(set_rows("item", [0], row_of(5)))
+        server.update(set_item(5))
     fill(small_disk)
     with UpdatedServer(tmp_path, model) as server:
         assert first_row(server) == (1, 5)
         with refused("RESOURCE_EXHAUSTED", "No space left"):  # More than the log's last page holds.
             server.update(set_rows("item", [0] * 10_000, row_of(6).repeat(10_000, axis=0)))
         small_disk.unlink()
-        assert server.update(set_rows("item", [0], row_of(6))).revision == 2
+        assert server.update(set_item(6)).revision == 2

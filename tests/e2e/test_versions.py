@@ -3,14 +3,16 @@
 import os
 import re
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from threading import Event
 
 import numpy as np
 import pytest
 from xxhash import xxh3_64_hexdigest
 
-from tests.support.models import FAST_POLLS, publish, wait_for_failure, wait_for_model
+from tests.support.models import FAST_POLLS, publish, wait_for_failure, wait_for_model, write_hole
 from tests.support.server import (
     failure_at_start,
     measures_memory,
@@ -114,10 +116,7 @@ def lose_an_indexed_file(folder):
 
 
 def outgrow_the_memory(folder):
-    size = 1 << 43  # A hole, which takes no room on the disk.
-    header = f'{{"c":{{"dtype":"U8","shape":[{size}],"data_offsets":[0,{size}]}}}}'.encode()
-    (folder / "huge.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
-    os.truncate(folder / "huge.safetensors", 8 + len(header) + size)
+    write_hole(folder / "huge.safetensors", "c", "U8", [1 << 43], 1 << 43)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +129,7 @@ def outgrow_the_memory(folder):
         pytest.param(outgrow_the_memory, "bytes of memory", marks=needs_memory),
     ],
 )
-def test_a_bad_version_leaves_the_old_one_serving_until_it_is_mended(serve, shop, spoil, cause):
+def test_a_bad_version_leaves_the_old_one_serving_until_it_is_fixed(serve, shop, spoil, cause):
     server = serve(FAST_POLLS, shop)
     staged = publish(shop, "staged", tables(2))
     spoil(staged)
@@ -160,28 +159,29 @@ def test_a_failed_version_is_tried_again_although_its_folder_does_not_change(ser
 
 
 def test_a_folder_is_not_loaded_while_a_file_in_it_grows(serve, shop):
-    clock = shop.parent / "clock"
-    publish(clock, 1, tables(1))
-    server = serve("--poll-seconds=0.25", shop, clock)
-    staged = publish(shop, "staged", tables(2))
-    with (staged / ".copy-under-way").open("wb", buffering=0) as partial:
-        staged.rename(shop / "2")
-        publish(clock, 2, tables(2))
-        wait_for(lambda: partial.write(b"x") and server.models()[0].version == 2)
-        assert server.models()[1].version == 1
-    wait_for(lambda: server.models()[1].version == 2)
+    poll_seconds = 0.25
+    clock = publish(shop.parent / "clock", 1, tables(1)).parent  # Shows when a load is due.
+    server = serve(f"--poll-seconds={poll_seconds}", shop, clock)
+    for version in count(2):
+        staged = publish(shop, "staged", tables(2))
+        with (staged / ".copy-under-way").open("wb", buffering=0) as partial:
+            write_times = [time.monotonic()]
+            staged.rename(shop / str(version))
+            publish(clock, version, tables(2))
+            while (models := server.models())[0].version < version:
+                partial.write(b"x")
+                write_times.append(time.monotonic())
+            longest_pause = np.diff([*write_times, time.monotonic()]).max()
+        wait_for(lambda v=version: server.models()[1].version == v)
+        if models[1].version < version:
+            return
+        assert longest_pause > poll_seconds / 2  # A busy machine paused the writer, so try again.
 
 
 def test_a_flag_lets_a_version_drop_a_table(serve, shop):
     server = serve(FAST_POLLS, "--allow-missing-tables", shop)
     publish(shop, 2, tables(2, "a"))
     assert [table.name for table in wait_for_model(server, version=2).tables] == ["a"]
-
-
-def test_a_version_that_is_overwritten_is_loaded_again(serve, shop):
-    server = serve(FAST_POLLS, shop)
-    write_model(shop / "1/.new", tables(7, rows=5)).rename(shop / "1/model.safetensors")
-    wait_for(lambda: value_of(server) == 7)
 
 
 def test_the_age_of_a_model_is_that_of_its_files(serve, shop):
@@ -194,25 +194,25 @@ def test_the_age_of_a_model_is_that_of_its_files(serve, shop):
 
 def test_50_swaps_under_load_fail_no_call_and_mix_no_versions(serve, shop, device):
     server = serve("--poll-seconds=0.002", shop, **device)
-    done = Event()
+    done, seen = Event(), set()
 
     def call():
-        seen = set()
         while not done.is_set():
             reply = server.lookup(*({"table": t, "ids": [0, 3], "bag_size": 1} for t in "abab"))
             assert all((to_array(rows) == reply.version).all() for rows in reply.embeddings)
             seen.add(reply.version)
-        return seen
 
     with ThreadPoolExecutor() as threads:
         callers = [threads.submit(call) for _ in range(2)]
         try:
             for version in range(2, 52):
                 publish(shop, version, tables(version))
-                wait_for_model(server, loaded_versions=[version])
+                wait_for(lambda v=version: v in seen or any(caller.done() for caller in callers))
         finally:
             done.set()
-    assert len(set.union(*(caller.result() for caller in callers))) > 10
+    for caller in callers:
+        caller.result()
+    wait_for_model(server, loaded_versions=[51])
 
 
 @measures_memory

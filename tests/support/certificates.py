@@ -13,6 +13,10 @@ class Identity:
     cert: Path
     key: Path
 
+    @property
+    def server_flags(self):
+        return [f"--tls-cert-file={self.cert}", f"--tls-key-file={self.key}"]
+
 
 class Authority(Identity):
     def issue(self, name, hosts=("localhost", "127.0.0.1"), days=2):

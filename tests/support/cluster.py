@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import random
 import signal
+from ipaddress import IPv4Address
 
-from tests.support.server import Server
+from tests.support.server import ON_GPU, Server
 
 
 class Cluster(contextlib.ExitStack):
@@ -34,16 +36,29 @@ class Cluster(contextlib.ExitStack):
         """Stops a replica, and starts another at its address: the same, or one with `arguments`."""
         old = self.shards[shard][replica]
         old.stop()
-        new = self._launch(shard, replica, arguments, f"--listen={old.address}")
+        new = self._launch(shard, replica, arguments, old.address)
         new.await_serving()
         self.shards[shard][replica] = new
 
-    def _launch(self, shard, replica, arguments=None, *more):
+    def _launch(self, shard, replica, arguments=None, address=None):
         path = self._paths[shard]
         path = path[replica] if isinstance(path, list) else path
         arguments = arguments or (f"--shard={shard}/{len(self._paths)}", path)
-        server = Server(*self._flags, *more, *arguments, wait=False, **self._options)
+        # On a loopback address of its own, no other test can take its port during a restart.
+        host = IPv4Address("127.1.0.0") + random.SystemRandom().randrange(1 << 23)
+        listen = f"--listen={address or f'{host}:0'}"
+        server = Server(listen, *self._flags, *arguments, wait=False, **self._options)
         return self.enter_context(server)
+
+
+@contextlib.contextmanager
+def serving_on(kind, path):
+    """Yields a server of the model: on the "cpu", on the "gpu", or a "router" over two shards."""
+    with Cluster() as cluster:
+        if kind == "router":
+            yield cluster.start(path, path).router
+        else:
+            yield cluster.enter_context(Server(path, **(ON_GPU if kind == "gpu" else {})))
 
 
 def kill(server):

@@ -10,7 +10,8 @@ import pytest
 
 from tests.support.server import COMMAND, PATIENCE_SECONDS
 
-BRIEFLY = ("--duration=0.2", "--warm-up=0")
+# At a fixed rate, `embag bench` makes every call that is due, however late the machine runs it.
+BRIEFLY = ("--rate=100", "--duration=0.05", "--warm-up=0")
 
 
 class Command:

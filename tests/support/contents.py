@@ -3,14 +3,29 @@
 import numpy as np
 import torch
 
+from tests.support.server import write_model
+from tests.support.updates import erase_rows, set_rows
 from tests.support.wire import to_array
 
 WIDTH = 8
 KEYS = [*range(-40, 40), -(2**63), 2**63 - 1]
 ROWS = 20
-_OPS = torch.ops.quantized
-_PREPACK = {8: _OPS.embedding_bag_byte_prepack, 4: _OPS.embedding_bag_4bit_prepack}
-_PREPACK[2] = _OPS.embedding_bag_2bit_prepack
+
+
+def _quantized(step, bits, rows):
+    name = f"embedding_bag_{'byte' if bits == 8 else f'{bits}bit'}_{step}"
+    return getattr(torch.ops.quantized, name)(torch.as_tensor(rows)).numpy()
+
+
+def prepack(bits, rows):
+    """Quantises float32 rows with PyTorch."""
+    return _quantized("prepack", bits, rows)
+
+
+def unpack(bits, packed):
+    """Decodes quantised rows with PyTorch."""
+    return _quantized("unpack", bits, packed)
+
 
 # How each table stores float32 rows.
 STORE = {
@@ -18,9 +33,9 @@ STORE = {
     "dense_half": lambda rows: rows.astype(np.float16),
     "keyed": lambda rows: rows,
     "keyed_double": lambda rows: rows.astype(np.float64),
-    "dense_8": lambda rows: _PREPACK[8](torch.from_numpy(rows)).numpy(),
-    "keyed_4": lambda rows: _PREPACK[4](torch.from_numpy(rows)).numpy(),
-    "dense_2": lambda rows: _PREPACK[2](torch.from_numpy(rows)).numpy(),
+    "dense_8": lambda rows: prepack(8, rows),
+    "keyed_4": lambda rows: prepack(4, rows),
+    "dense_2": lambda rows: prepack(2, rows),
 }
 METADATA = {f"{name}.encoding": f"rowwise_uint{name[-1]}" for name in STORE if name[-1].isdigit()}
 
@@ -46,7 +61,7 @@ class Contents:
                 tensors[name][[not row.any() for row in rows.values()]] = 0
         return tensors
 
-    def change(self):
+    def _change(self):
         """For each table: its name, the ids erased, and then the ids set and their rows."""
         changes = []
         for name, table in self._tables.items():
@@ -63,6 +78,23 @@ class Contents:
             table.update(zip(ids, rows, strict=True))
             changes.append((name, erased, ids, STORE[name](rows) if len(ids) % 2 else rows))
         return changes
+
+    def next_delta(self):
+        """Changes every table at random. Returns the tensors of a delta that does the same."""
+        tensors = {}
+        for name, erased, ids, rows in self._change():
+            tensors |= {name: rows, f"{name}.keys": ids, f"{name}.erase": erased}
+        return tensors
+
+    def next_updates(self):
+        """Changes every table at random. Returns the RowUpdates that do the same."""
+        updates = []
+        for name, erased, ids, rows in self._change():
+            updates += [erase_rows(name, erased), set_rows(name, ids, rows)]
+        return updates
+
+    def write(self, path):
+        return write_model(path, self.tensors(), METADATA)
 
 
 def answers(server):

@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 
 from tests.support.server import write_model
-from tests.support.updates import UpdatedServer, set_rows
+from tests.support.updates import UpdatedServer, erase_rows, set_rows
 from tests.support.wire import to_array
 
 ROWS = 64
@@ -21,7 +21,7 @@ def _update(server, revision):
     rows = np.full((ROWS, 128), revision, np.float32)
     server.update(
         set_rows("dense", IDS, rows),
-        {"table": "keyed", "ids": [-(revision - 1) - 1], "erase": True},
+        erase_rows("keyed", [-(revision - 1) - 1]),
         set_rows("keyed", [*IDS[1:], -revision - 1], rows),
         if_revision=revision - 1,
     )

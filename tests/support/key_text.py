@@ -7,7 +7,9 @@ from xxhash import xxh3_64_intdigest
 
 
 def hashes(words):
-    return np.array([xxh3_64_intdigest(word) for word in words], np.uint64).view(np.int64)
+    """Each word is str or bytes."""
+    encoded = [word.encode() if isinstance(word, str) else word for word in words]
+    return np.array(list(map(xxh3_64_intdigest, encoded)), np.uint64).view(np.int64)
 
 
 def listed(words):

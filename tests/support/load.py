@@ -4,8 +4,7 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
+from tests.support.models import item
 from tests.support.server import wait_for
 from tests.support.wire import pb, to_array
 
@@ -14,7 +13,7 @@ ALL_ROWS = pb.LookupRequest(features=[{"table": "item", "ids": range(ROWS), "bag
 
 
 def filled(value):
-    return {"item": np.full((ROWS, 2), value, np.float32)}
+    return item(value, ROWS)
 
 
 def read(router, version=0, **options):

@@ -2,10 +2,11 @@
 
 import contextlib
 import json
+import re
 import urllib.parse
 import urllib.request
 
-from tests.support.processes import free_address, running
+from tests.support.processes import running
 from tests.support.server import wait_for
 
 
@@ -19,7 +20,7 @@ def prometheus(folder, *targets, rules=()):
     config.write_text(
         json.dumps({"global": intervals, "rule_files": rule_files, "scrape_configs": [job]})
     )
-    address = free_address()
+    log = folder / "prometheus.log"
 
     def get(path):
         with urllib.request.urlopen(f"http://{address}{path}") as page:
@@ -34,6 +35,10 @@ def prometheus(folder, *targets, rules=()):
         return json.loads(page)["data"]["result"]
 
     flags = [f"--config.file={config}", f"--storage.tsdb.path={folder / 'data'}"]
-    with running("prometheus", *flags, f"--web.listen-address={address}", "--log.level=error"):
+    flags.append("--web.listen-address=127.0.0.1:0")
+    with log.open("w") as output, running("prometheus", *flags, stderr=output):
+        address = wait_for(lambda: re.search(r'Listening on".* address=(\S+)\s', log.read_text()))[
+            1
+        ]
         wait_for(is_ready)
         yield query

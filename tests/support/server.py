@@ -24,6 +24,7 @@ COMMAND = BUILD_DIR / "bin/embag"
 SHARED_DIR = ROOT.parent / "shared"
 SERVICE = "embag.v1.EmbeddingService"
 ADMIN_SERVICE = "embag.v1.AdminService"
+HEALTH_SERVICE = "grpc.health.v1.Health"
 PATIENCE_SECONDS = 120
 
 # Flags beat the environment, so a test can still set its own.
@@ -131,7 +132,7 @@ class Server:
         self.address = address
         self.channel = connect(address, ("grpc.initial_reconnect_backoff_ms", 100))
         self.stub = stub(self.channel, SERVICE)
-        self.health = stub(self.channel, "grpc.health.v1.Health")
+        self.health = stub(self.channel, HEALTH_SERVICE)
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
@@ -179,13 +180,20 @@ class Server:
     def models(self):
         return self.stub.ListModels(pb.ListModelsRequest()).models
 
+    def devices(self):
+        """Where each table of the only model is."""
+        return {table.name: table.device for table in self.models()[0].tables}
+
     @property
     def metrics_address(self):
         return self.wait_for_log(r"metrics at http://(\S+)/metrics")[1]
 
-    def samples(self):
+    def scrape(self):
         with urllib.request.urlopen(f"http://{self.metrics_address}/metrics") as page:
-            families = text_string_to_metric_families(page.read().decode())
+            return page.read().decode()
+
+    def samples(self):
+        families = text_string_to_metric_families(self.scrape())
         return [sample for family in families for sample in family.samples]
 
     def metric(self, name, **labels):
@@ -196,6 +204,12 @@ class Server:
             if sample.name == name and labels.items() <= sample.labels.items()
         ]
         return value
+
+    def answered(self, method, code="OK"):
+        return self.metric("embag_requests_total", method=method, code=code)
+
+    def in_flight(self, method):
+        return self.metric("embag_requests_in_flight", method=method)
 
     def resident_bytes(self):
         return self._memory("VmRSS")

@@ -2,23 +2,37 @@
 
 import subprocess
 
+from tests.support.models import item
 from tests.support.server import ADMIN_SERVICE, SERVER, Server
-from tests.support.wire import pb, stub, wire_dtype
+from tests.support.wire import bearer, pb, stub, to_tensor
 
 TOKEN = "let-me-write"
 
 
 def set_rows(table, ids, rows, **fields):
     """The fields of a RowUpdate."""
-    tensor = {"dtype": wire_dtype(rows.dtype), "shape": rows.shape, "data": rows.tobytes()}
-    return {"table": table, "ids": ids, "rows": tensor, **fields}
+    return {"table": table, "ids": ids, "rows": to_tensor(rows), **fields}
+
+
+def set_item(value, row=0):
+    """An update that fills one row of `models.item` with `value`."""
+    return set_rows("item", [row], item(value, rows=1)["item"])
+
+
+def erase_rows(table, ids):
+    return {"table": table, "ids": ids, "erase": True}
+
+
+def fold_into(file, *arguments):
+    subprocess.run([SERVER, f"--fold-into={file}", *arguments], check=True)
+    return file
 
 
 def fold(model, *flags):
     """Returns a hidden folder beside `model` that holds the folded file."""
     staged = model.parent / ".folded"
     staged.mkdir()
-    subprocess.run([SERVER, f"--fold-into={staged}/model.safetensors", *flags, model], check=True)
+    fold_into(staged / "model.safetensors", *flags, model)
     return staged
 
 
@@ -45,4 +59,4 @@ class UpdatedServer(Server):
 
     def send_update(self, request):
         call = stub(self.channel, ADMIN_SERVICE).UpdateRows
-        return call(request, metadata=[("authorization", f"Bearer {TOKEN}")])
+        return call(request, metadata=bearer(TOKEN))

@@ -37,12 +37,23 @@ def wire_dtype(dtype):
     return DTYPES.index(np.dtype(dtype)) + 1
 
 
+def to_tensor(array):
+    """The fields of a Tensor."""
+    return {"dtype": wire_dtype(array.dtype), "shape": array.shape, "data": array.tobytes()}
+
+
 def to_array(tensor):
     return np.frombuffer(tensor.data, DTYPES[tensor.dtype - 1]).reshape(tuple(tensor.shape))
 
 
+def bearer(token):
+    """A call's metadata."""
+    return [("authorization", f"Bearer {token}")]
+
+
 def connect(address, *options):
-    return grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1), *options])
+    usual = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+    return grpc.insecure_channel(address, [*usual, *options])
 
 
 def stub(channel, service):

@@ -4,7 +4,7 @@ import pytest
 
 import embag
 from tests.python.client.shop import METADATA, TENSORS
-from tests.support.server import Server, write_model
+from tests.support.server import PATIENCE_SECONDS, Server, write_model
 
 
 class Blocking:
@@ -51,8 +51,15 @@ def shop(shop_file):
 
 @pytest.fixture(scope="session")
 def client(shop):
-    with embag.Client(shop.address) as client:
+    with embag.Client(shop.address, timeout=PATIENCE_SECONDS) as client:
         yield client
+
+
+@pytest.fixture
+def closed():
+    """A closed client: a call whose arguments pass the checks raises FailedPreconditionError."""
+    with embag.Client() as client:
+        return client
 
 
 @pytest.fixture(params=[embag.Client, Awaited], ids=["blocking", "asyncio"])
@@ -62,5 +69,5 @@ def either_kind(request):
 
 @pytest.fixture
 def either_client(either_kind, shop):
-    with either_kind(shop.address) as client:
+    with either_kind(shop.address, timeout=PATIENCE_SECONDS) as client:
         yield client

@@ -1,13 +1,9 @@
 """The model that the client's tests read, and what else they share."""
 
-import contextlib
-from concurrent.futures import ThreadPoolExecutor
-
-import grpc
 import numpy as np
-import xxhash
 
-from tests.support.server import SERVICE
+from embag import Feature
+from tests.support.key_text import hashes
 from tests.support.wire import DTYPES
 
 _random = np.random.default_rng(0)
@@ -18,7 +14,7 @@ USER = _random.standard_normal((4, 2), np.float32)
 USER_KEYS = [7, -5, 2**63 + 1, 2**64 - 1]
 WORD = _random.standard_normal((5, 2), np.float32)
 WORDS = [b"cat", "naïve".encode(), b"", b"\xff\xfe", b"cat\0"]
-WORD_HASHES = np.array([xxhash.xxh3_64_intdigest(word) for word in WORDS], np.uint64)
+WORD_HASHES = hashes(WORDS).view(np.uint64)
 CUBE = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
 
 TENSORS = {
@@ -45,6 +41,16 @@ def sums(table, bags):
     return np.reshape([sum(table[list(bag)], zeros) for bag in bags], (-1, table.shape[1]))
 
 
+def row(number):
+    """The features of a lookup of one row of "item"."""
+    return [Feature("item", [[number]])]
+
+
+def pool(client, ids, table="item", **fields):
+    [pooled] = client.lookup([Feature(table, ids, **fields)]).embeddings
+    return pooled
+
+
 def lookups_served(server, **labels):
     return sum(
         sample.value
@@ -52,22 +58,3 @@ def lookups_served(server, **labels):
         if sample.name == "embag_requests_total"
         and ({"method": "Lookup"} | labels).items() <= sample.labels.items()
     )
-
-
-@contextlib.contextmanager
-def fake_server(service=SERVICE, **methods):
-    """For what the real server does not do on demand. Yields its address."""
-    handlers = {
-        name: grpc.stream_stream_rpc_method_handler(method)
-        if name == "LookupStream"
-        else grpc.unary_unary_rpc_method_handler(method)
-        for name, method in methods.items()
-    }
-    with ThreadPoolExecutor(2) as threads:
-        server = grpc.server(threads, [grpc.method_handlers_generic_handler(service, handlers)])
-        port = server.add_insecure_port("127.0.0.1:0")
-        server.start()
-        try:
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.stop(None).wait()

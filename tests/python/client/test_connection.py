@@ -14,7 +14,8 @@ from numpy.testing import assert_array_equal
 
 import embag
 from embag import Feature
-from tests.python.client.shop import ITEM, fake_server, lookups_served
+from tests.python.client.shop import ITEM, lookups_served
+from tests.support.fakes import fake_server
 from tests.support.server import ADMIN_SERVICE, PATIENCE_SECONDS, Server, wait_for
 from tests.support.wire import pb
 

@@ -4,24 +4,18 @@ import re
 
 import ml_dtypes
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 import torch
 from numpy.testing import assert_array_equal
 
 import embag
-from embag import Feature, RowUpdate
-from tests.python.client.shop import ITEM, WORD, sums
+from embag import RowUpdate
+from tests.python.client.shop import ITEM, WORD, pool, sums
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:torch")
-
-
-def pandas():
-    return pytest.importorskip("pandas")
-
-
-def polars():
-    return pytest.importorskip("polars")
 
 
 def dictionary(indices, values):
@@ -30,10 +24,6 @@ def dictionary(indices, values):
 
 def masked_tensor(values, mask):
     return torch.masked.masked_tensor(torch.tensor(values), torch.tensor(mask))
-
-
-def pool(client, ids, table="item", **fields):
-    return client.lookup([Feature(table, ids, **fields)]).embeddings[0]
 
 
 USES_OF_INTEGERS = {
@@ -57,13 +47,6 @@ UPDATES = {
 }
 
 
-@pytest.fixture
-def closed():
-    """What it does not refuse as an argument, it refuses as a closed client."""
-    with embag.Client() as client:
-        return client
-
-
 @pytest.mark.parametrize(
     "make",
     [
@@ -77,10 +60,10 @@ def closed():
         lambda: pa.chunked_array([dictionary([1], [9, 0]), dictionary([0], [3])]),
         lambda: dictionary([2, 0], [3, None, 0]),
         lambda: pa.RunEndEncodedArray.from_arrays([1, 2], [0, 3]),
-        lambda: pandas().Series([0, 3], index=[1, 0], dtype="Int64"),
-        lambda: pandas().Categorical([0, 3]),
-        lambda: pandas().Index([0, 3], dtype="uint8[pyarrow]"),
-        lambda: polars().Series([0, 3]),
+        lambda: pd.Series([0, 3], index=[1, 0], dtype="Int64"),
+        lambda: pd.Categorical([0, 3]),
+        lambda: pd.Index([0, 3], dtype="uint8[pyarrow]"),
+        lambda: pl.Series([0, 3]),
     ],
 )
 def test_sound_integers_mean_what_a_list_means(client, make):
@@ -109,12 +92,12 @@ def test_sound_integers_mean_what_a_list_means(client, make):
         lambda: np.array([0, 3], "m8[ns]"),
         lambda: list(np.array([0, 3], "m8[ns]")),
         lambda: memoryview(b"\0\3"),
-        lambda: pandas().Series([0, None], dtype="Int64"),
-        lambda: pandas().Series([0, None]),
-        lambda: pandas().Categorical([0, None]),
-        lambda: pandas().Series([0, None], dtype="int8[pyarrow]"),
-        lambda: [0, pandas().NA],
-        lambda: polars().Series([0, None]),
+        lambda: pd.Series([0, None], dtype="Int64"),
+        lambda: pd.Series([0, None]),
+        lambda: pd.Categorical([0, None]),
+        lambda: pd.Series([0, None], dtype="int8[pyarrow]"),
+        lambda: [0, pd.NA],
+        lambda: pl.Series([0, None]),
     ],
 )
 def test_what_holds_no_number_is_refused_in_every_argument(closed, make):
@@ -133,8 +116,8 @@ def test_what_holds_no_number_is_refused_in_every_argument(closed, make):
         lambda: torch.tensor([False, True]),
         lambda: list(torch.tensor([False, True])),
         lambda: pa.array([False, True]),
-        lambda: pandas().Series([False, True], dtype="boolean"),
-        lambda: polars().Series([False, True]),
+        lambda: pd.Series([False, True], dtype="boolean"),
+        lambda: pl.Series([False, True]),
     ],
 )
 def test_booleans_are_weights_but_never_ids(client, closed, make):
@@ -169,9 +152,9 @@ def test_weights_of_any_floating_point_type(client, weights):
         (lambda: pa.array([[9, 9], [1, 2]], pa.list_(pa.int8(), 2))[1:], [[1, 2]]),
         (lambda: pa.table({"a": [1, 3], "b": [2, 4]}), [[1, 2], [3, 4]]),
         (lambda: torch.nested.nested_tensor([[1, 2], [3]], layout=torch.jagged), [[1, 2], [3]]),
-        (lambda: pandas().Series([[1, 2], [3]]), [[1, 2], [3]]),
-        (lambda: pandas().DataFrame({"a": [1, 3], "b": [2, 4]}), [[1, 2], [3, 4]]),
-        (lambda: polars().Series([[1, 2], [3]]), [[1, 2], [3]]),
+        (lambda: pd.Series([[1, 2], [3]]), [[1, 2], [3]]),
+        (lambda: pd.DataFrame({"a": [1, 3], "b": [2, 4]}), [[1, 2], [3, 4]]),
+        (lambda: pl.Series([[1, 2], [3]]), [[1, 2], [3]]),
     ],
 )
 def test_columns_of_lists_are_bags(client, make, bags):
@@ -184,8 +167,8 @@ def test_columns_of_lists_are_bags(client, make, bags):
         lambda: pa.array([[1.0], None]),
         lambda: pa.array([[1.0], [None]]),
         lambda: pa.table({"a": [1.0, None]}),
-        lambda: pandas().Series([[1.0], [None]], dtype=pandas().ArrowDtype(pa.list_(pa.float32()))),
-        lambda: polars().Series([[1.0], [None]]),
+        lambda: pd.Series([[1.0], [None]], dtype=pd.ArrowDtype(pa.list_(pa.float32()))),
+        lambda: pl.Series([[1.0], [None]]),
     ],
 )
 def test_a_null_inside_a_column_of_lists_is_refused(closed, make):
@@ -201,9 +184,9 @@ def test_a_null_inside_a_column_of_lists_is_refused(closed, make):
         lambda keys: pa.chunked_array([pa.array(keys).dictionary_encode()]),
         lambda keys: list(pa.array(keys)),
         lambda keys: [key and bytearray(key.encode()) for key in keys],
-        lambda keys: pandas().Series(keys, dtype="category"),
-        lambda keys: pandas().Series(keys, dtype="string"),
-        lambda keys: polars().Series(keys, dtype=polars().Categorical),
+        lambda keys: pd.Series(keys, dtype="category"),
+        lambda keys: pd.Series(keys, dtype="string"),
+        lambda keys: pl.Series(keys, dtype=pl.Categorical),
     ],
 )
 def test_a_null_among_text_keys_never_becomes_another_key(client, column):

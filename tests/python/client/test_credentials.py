@@ -20,11 +20,6 @@ TOKEN = "reader-secret"
 
 
 @pytest.fixture(scope="module")
-def authority(tmp_path_factory):
-    return make_authority(tmp_path_factory.mktemp("authority"))
-
-
-@pytest.fixture(scope="module")
 def identity(authority):
     return authority.issue("both", hosts=["embag.test"])
 
@@ -49,9 +44,8 @@ def mutual(authority, identity):
 @pytest.fixture(scope="module")
 def guarded(shop_file, authority, identity, token_file):
     """The address of a server that wants mutual TLS and a token."""
-    flags = [f"--tls-cert-file={identity.cert}", f"--tls-key-file={identity.key}"]
-    flags += [f"--tls-client-ca-file={authority.cert}", f"--reader-token-file={token_file}"]
-    with Server(*flags, shop_file) as server:
+    flags = f"--tls-client-ca-file={authority.cert}", f"--reader-token-file={token_file}"
+    with Server(*identity.server_flags, *flags, shop_file) as server:
         yield server.address
 
 
@@ -76,7 +70,7 @@ def test_without_a_ca_file_the_systems_authorities_are_trusted(shop_file, author
     own = authority.issue("local")
     monkeypatch.setenv("SSL_CERT_FILE", str(authority.cert))
     with (
-        Server(f"--tls-cert-file={own.cert}", f"--tls-key-file={own.key}", shop_file) as server,
+        Server(*own.server_flags, shop_file) as server,
         embag.Client(server.address, tls=True) as client,
     ):
         assert client.is_serving()

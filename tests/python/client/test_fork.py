@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.python.client.shop import fake_server
+from tests.support.fakes import fake_server
 from tests.support.server import PATIENCE_SECONDS
 from tests.support.wire import ROOT, pb
 

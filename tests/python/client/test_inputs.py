@@ -10,16 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import embag
 from embag import Feature
-from tests.python.client.shop import ITEM, USER, USER_KEYS, WORD, WORD_HASHES, WORDS, sums
+from tests.python.client.shop import ITEM, USER, USER_KEYS, WORD, WORD_HASHES, WORDS, pool, sums
 
 RAGGED = [[], [1, 2, 3], [], [4, 5], []]
 FLAT = [1, 2, 3, 4, 5]
 SQUARE = np.array([[1, 2, 3], [4, 5, 6]])
-
-
-def pool(client, ids, table="item", **fields):
-    [pooled] = client.lookup([Feature(table, ids, **fields)]).embeddings
-    return pooled
 
 
 @pytest.mark.parametrize(
@@ -182,9 +177,7 @@ def starts(*offsets):
         ([[1]], {"on_missing": 2}, "on_missing is 2"),
     ],
 )
-def test_bad_input_is_refused_before_anything_is_sent(ids, fields, message):
-    closed = embag.Client()
-    closed.close()
+def test_bad_input_is_refused_before_anything_is_sent(closed, ids, fields, message):
     pattern = r"features\[0\], table 'item': .*" + re.escape(message)
     with pytest.raises(embag.InvalidArgumentError, match=pattern):
         pool(closed, ids, **fields)

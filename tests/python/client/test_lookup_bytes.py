@@ -9,8 +9,9 @@ from numpy.testing import assert_array_equal
 
 import embag
 from embag import Feature
-from tests.python.client.shop import ITEM, fake_server
-from tests.support.wire import DTYPES, pb, to_array, wire_dtype
+from tests.python.client.shop import ITEM
+from tests.support.fakes import fake_server
+from tests.support.wire import DTYPES, pb, to_array, to_tensor
 
 ROW = [Feature("item", [[1]])]
 
@@ -31,10 +32,6 @@ def exchange():
 
     with fake_server(Lookup=answer) as address, embag.Client(address) as client:
         yield exchange
-
-
-def tensor_of(array):
-    return {"dtype": wire_dtype(array.dtype), "shape": array.shape, "data": array.tobytes()}
 
 
 def random_feature(random):
@@ -79,7 +76,7 @@ def test_random_replies_are_read_as_protobuf_reads_them(exchange, writable):
         for _ in range(3):
             shape = random.choice([0, 1, 2, 18, 26, 130], random.integers(0, 3))
             array = np.array(random.standard_normal(shape), DTYPES[random.integers(4)])
-            pieces.append(pb.LookupResponse(embeddings=[tensor_of(array)]))
+            pieces.append(pb.LookupResponse(embeddings=[to_tensor(array)]))
         # Fields may come in any order. embag-server sends the tensors first.
         pieces.insert(random.choice([0, 2, 3, 3]), pieces.pop(0))
         reply = b"".join(piece.SerializeToString() for piece in pieces)
@@ -94,13 +91,13 @@ def test_random_replies_are_read_as_protobuf_reads_them(exchange, writable):
 
 def test_replies_of_one_size_may_differ_in_shape(exchange):
     for shape in (2, 3), (3, 2), (2, 3):
-        reply = pb.LookupResponse(embeddings=[tensor_of(np.ones(shape))]).SerializeToString()
+        reply = pb.LookupResponse(embeddings=[to_tensor(np.ones(shape))]).SerializeToString()
         assert exchange(ROW, reply)[1].embeddings[0].shape == shape
 
 
 @pytest.mark.parametrize(("shape", "cut"), [((2, 2), 0), ((2, 4), 0), ((-2, -3), 0), ((2, 3), 1)])
 def test_a_reply_that_contradicts_itself_is_an_error(exchange, shape, cut):
-    tensor = tensor_of(np.ones((2, 3))) | {"shape": shape}
+    tensor = to_tensor(np.ones((2, 3))) | {"shape": shape}
     reply = pb.LookupResponse(embeddings=[tensor]).SerializeToString()
     with pytest.raises(embag.Error, match="the reply"):
         exchange(ROW, reply[: len(reply) - cut])

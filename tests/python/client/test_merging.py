@@ -2,11 +2,8 @@
 
 import asyncio
 import math
-import os
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from decimal import Decimal
 
 import numpy as np
@@ -15,8 +12,10 @@ from opentelemetry.sdk.trace import TracerProvider
 
 import embag
 from embag import Feature
-from tests.python.client.shop import ITEM, METADATA, TENSORS, WORDS, fake_server, lookups_served
-from tests.support.server import Server, wait_for, write_model
+from tests.python.client.shop import ITEM, METADATA, TENSORS, WORDS, lookups_served, row
+from tests.support.cluster import hung
+from tests.support.fakes import fake_server
+from tests.support.server import PATIENCE_SECONDS, Server, wait_for, write_model
 
 FEATURES = '{"each": {"table": "item", "pooling": "none"}}'  # The client cannot see this pooling.
 
@@ -29,33 +28,14 @@ def server(tmp_path_factory):
         yield server
 
 
-@contextmanager
-def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
-    os.waitpid(server.process.pid, os.WUNTRACED)
-    try:
-        yield
-    finally:
-        server.process.send_signal(signal.SIGCONT)
-
-
-def row(id):
-    return [Feature("item", [[id]])]
-
-
 def seen(result):
     """All that a caller can see of a result or an error."""
     if isinstance(result, embag.Error):
         return type(result), str(result)
+    parts = [*result.embeddings, None, *result.lengths, None, *(result.missing_positions or ())]
     arrays = [
         None if a is None else (a.dtype, a.shape, a.tobytes(), a.flags.writeable, a.flags.aligned)
-        for a in [
-            *result.embeddings,
-            None,
-            *result.lengths,
-            None,
-            *(result.missing_positions or ()),
-        ]
+        for a in parts
     ]
     return arrays, result.missing, result.version, result.revision
 
@@ -191,7 +171,7 @@ def test_a_full_queue_is_sent_without_waiting(server):
 def test_a_deadline_or_a_cancellation_ends_only_its_own_lookup(server, cancelled):
     async def main():
         async with embag.AsyncClient(server.address, merge_lookups=True) as client:
-            with frozen(server):
+            with hung(server):
                 tasks = [
                     asyncio.create_task(client.lookup(row(id), timeout=timeout))
                     for id, timeout in enumerate([30, 30, math.inf, 0.02])
@@ -215,7 +195,7 @@ def queued(client):
 def test_threads_share_a_call_but_not_its_failure(server, ids, calls):
     expected, before = alone(server, [[(row(id), {}) for id in ids]]), lookups_served(server)
     with embag.Client(server.address, merge_lookups=True) as client, ThreadPoolExecutor(4) as pool:
-        with frozen(server):
+        with hung(server):
             results = [pool.submit(outcome, client, row(ids[0]))]
             wait_for(lambda: client._merger._queues)
             results += [pool.submit(outcome, client, row(id)) for id in ids[1:]]
@@ -247,15 +227,15 @@ def test_a_call_that_hangs_holds_up_the_queue_only_until_one_gives_up():
 
     async def main(address):
         async with embag.AsyncClient(address, merge_lookups=True, timeout=math.inf) as client:
-            hung = asyncio.create_task(client.lookup(row(0)))
+            held = asyncio.create_task(client.lookup(row(0)))
             await asyncio.to_thread(arrived.wait)
             try:
                 with pytest.raises(asyncio.TimeoutError):
                     await asyncio.wait_for(client.lookup(row(1)), 0.01)
-                await client.lookup(row(2), timeout=5)
+                await client.lookup(row(2), timeout=PATIENCE_SECONDS)
             finally:
                 released.set()
-                await hung
+                await held
 
     with fake_server(Lookup=answer) as address:
         asyncio.run(main(address))

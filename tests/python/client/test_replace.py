@@ -11,8 +11,7 @@ from torch import nn
 
 import embag
 from embag.torch import Embedding, EmbeddingBag, EmbeddingBagCollection, replace_embeddings
-from tests.python.client.shop import ITEM, TAG
-from tests.python.client.test_torch import (
+from tests.python.client.layers import (
     IDS,
     OFFSETS,
     WEIGHTS,
@@ -21,6 +20,7 @@ from tests.python.client.test_torch import (
     keyed_jagged,
     local_bag,
 )
+from tests.python.client.shop import ITEM, TAG
 from tests.support.server import Server, wait_for, write_model
 
 A = np.array([[1, 2], [3, -4], [-5, -6], [7, 8]], np.float32)
@@ -248,9 +248,10 @@ def test_the_weight_is_read_only_and_a_keyed_table_has_none_by_row(client):
         Embedding(client, "user").weight.sum()
 
 
-def test_a_replaced_layer_can_be_copied_and_pickled(client):
+def test_a_replaced_layer_has_no_state_and_can_be_copied_and_pickled(client):
     local = local_bag(padding_idx=3, max_norm=1.0)
     remote = replaced(local, client)
+    assert not remote.state_dict()
     for twin in [copy.deepcopy(remote), pickle.loads(pickle.dumps(remote))]:
         with twin.client:
             assert_close(twin(IDS, OFFSETS), local(IDS, OFFSETS))

@@ -11,14 +11,11 @@ from numpy.testing import assert_array_equal
 
 import embag
 from embag import Feature
-from tests.python.client.shop import ITEM, fake_server, lookups_served
+from tests.python.client.shop import ITEM, lookups_served, row
 from tests.support.cluster import hung
+from tests.support.fakes import fake_server
 from tests.support.server import PATIENCE_SECONDS, Server, wait_for
 from tests.support.wire import pb
-
-
-def row(number):
-    return [Feature("item", [[number]])]
 
 
 def answer(version):

@@ -1,9 +1,6 @@
 """The remote layers against PyTorch's. scripts/check-torchrec holds the collection to TorchRec."""
 
-import copy
-import enum
 import re
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -12,23 +9,17 @@ from torch import nn
 import embag
 from embag.export import export
 from embag.torch import Embedding, EmbeddingBag, EmbeddingBagCollection, replace_embeddings
+from tests.python.client.layers import (
+    IDS,
+    OFFSETS,
+    WEIGHTS,
+    assert_close,
+    config,
+    keyed_jagged,
+    local_bag,
+)
 from tests.python.client.shop import ITEM, TAG, USER, lookups_served
-from tests.support.server import Server, wait_for
-
-IDS = torch.tensor([1, 99, 3, 3, 99, 7])
-OFFSETS = torch.tensor([0, 0, 3, 4, 5])
-WEIGHTS = torch.tensor([0.5, 2, -1, 3, 1, 0.25])
-PoolingType = enum.Enum("PoolingType", ["SUM", "MEAN", "NONE"])
-
-
-def assert_close(actual, expected):
-    """torch.testing's takes seconds to import what it needs."""
-    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-    assert torch.allclose(actual, expected, atol=1e-6)
-
-
-def local_bag(table=ITEM, **settings):
-    return nn.EmbeddingBag.from_pretrained(torch.tensor(table), **settings)
+from tests.support.server import Server
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
@@ -99,14 +90,6 @@ def test_a_missing_id_is_an_index_error_unless_skipped(client):
     assert not Embedding(client, "item", on_missing="skip")(torch.tensor([100])).any()
 
 
-def test_a_layer_has_no_state_and_can_be_copied(client):
-    remote = Embedding(client, "item")
-    assert not remote.state_dict()
-    twin = copy.deepcopy(remote)
-    with twin.client:
-        assert torch.equal(twin(IDS), remote(IDS))
-
-
 def test_a_layer_reads_its_clients_model(shop_file):
     with Server(f"a={shop_file}", f"b={shop_file}") as server:
         with embag.Client(server.address, model="b") as client:
@@ -170,37 +153,13 @@ def test_replace_embeddings_changes_nothing_if_it_fails(client, tables, message)
     assert type(model.item) is nn.EmbeddingBag
 
 
-def config(name, width, features, pooling="SUM"):
-    return SimpleNamespace(
-        name=name, embedding_dim=width, feature_names=features, pooling=PoolingType[pooling]
-    )
-
-
-def keyed_jagged(weighted=True, inverse_indices=None, **features):
-    """What the collection reads of a KeyedJaggedTensor. Each id weighs a tenth of itself."""
-
-    def jagged(bags):
-        ids = torch.tensor([id for bag in bags for id in bag], dtype=torch.int64)
-        return SimpleNamespace(
-            values=lambda: ids,
-            lengths=lambda: torch.tensor([len(bag) for bag in bags]),
-            weights_or_none=lambda: ids / 10 if weighted else None,
-        )
-
-    return SimpleNamespace(
-        values=lambda: torch.empty(0),
-        to_dict=lambda: {name: jagged(bags) for name, bags in features.items()},
-        inverse_indices_or_none=lambda: inverse_indices,
-    )
-
-
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_a_collection_makes_one_call_and_lays_features_out_by_table(client, shop, is_weighted):
     configs = [config("item", 4, ["seen", "both"]), config("tag", 3, ["both"], "MEAN")]
     remote = EmbeddingBagCollection(client, configs, is_weighted=is_weighted)
     before = lookups_served(shop)
     result = remote(keyed_jagged(unused=[[1], [1]], both=[[1, 2], []], seen=[[5], [6]]))
-    assert wait_for(lambda: lookups_served(shop) - before) == 1
+    assert lookups_served(shop) - before == 1
 
     def rows(table, ids):
         return torch.stack(

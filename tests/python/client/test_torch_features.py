@@ -2,7 +2,6 @@
 
 import copy
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from embag.torch import (
     repeat_after_swap,
     replace_embeddings,
 )
+from tests.python.client.layers import keyed_jagged
 from tests.python.client.shop import ITEM, TAG, lookups_served
 from tests.support.models import FAST_POLLS, publish, wait_for_model
 from tests.support.server import Server, wait_for, write_model
@@ -27,26 +27,6 @@ NAMED = {
     "liked@t": {"table": "t", "pooling": "mean", "padding_id": 0},
     "history": {"table": "t", "pooling": "none", "sequence": {"length": 2, "keep_last": True}},
 }
-
-
-class Jagged:
-    """The core of TorchRec's JaggedTensor."""
-
-    def __init__(self, values, lengths, weights=None):
-        self.values, self.lengths = lambda: values, lambda: lengths
-        self.weights_or_none = lambda: weights
-
-
-def keyed_jagged(**features):
-    jagged = {
-        name: Jagged(
-            torch.tensor([id for bag in bags for id in bag]), torch.tensor([*map(len, bags)])
-        )
-        for name, bags in features.items()
-    }
-    return SimpleNamespace(
-        values=lambda: torch.empty(0), to_dict=lambda: jagged, inverse_indices_or_none=lambda: None
-    )
 
 
 def test_features_reads_all_named_features_in_one_call(tmp_path):
@@ -70,11 +50,8 @@ def test_features_reads_all_named_features_in_one_call(tmp_path):
             assert rows["history"].tolist() == [ROWS[2:4].tolist(), [ROWS[4].tolist(), [0, 0]]]
             assert {name: kept.tolist() for name, kept in lengths.items()} == {"history": [2, 1]}
         wait_for(lambda: lookups_served(server) == len(inputs))
-        assert Features(client, ["history"])({"history": []}).embeddings["history"].shape == (
-            0,
-            2,
-            2,
-        )
+        empty = Features(client, ["history"])({"history": []})
+        assert empty.embeddings["history"].shape == (0, 2, 2)
         with pytest.raises(embag.InvalidArgumentError, match="needs the feature 'history'"):
             layer({"user": [1]})
         with pytest.raises(embag.NotFoundError, match=r"nearest names are \['user'"):
@@ -87,7 +64,7 @@ def test_an_embedding_collection_gives_each_features_rows_in_one_call(client, sh
     )
     before = lookups_served(shop)
     result = remote(keyed_jagged(both=[[0, 2], []], seen=[[5], [6]]))
-    assert wait_for(lambda: lookups_served(shop) - before) == 1
+    assert lookups_served(shop) - before == 1
     assert [*result] == ["seen", "both@item", "both@tag"]
     assert np.array_equal(result["seen"].values(), ITEM[5:7])
     assert np.array_equal(result["both@tag"].values(), TAG[[0, 2]])  # Its padding row included.

@@ -8,7 +8,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import embag
-from tests.python.client.shop import ITEM, fake_server
+from tests.python.client.shop import ITEM
+from tests.support.fakes import fake_server
 from tests.support.server import Server
 
 ROW = [embag.Feature("item", [[1]])]

@@ -1,12 +1,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xxhash
 from safetensors import safe_open
 
 from embag.export import ExportError, Report, export
-from tests.support.key_text import words_in
+from tests.support.key_text import hashes, words_in
 
 
 @dataclass
@@ -30,10 +32,9 @@ class Exported:
         return is_int and self[f"{table}.keys"].tolist() == list(keys)
 
     def has_words(self, table, words):
-        hashes = [xxhash.xxh3_64_intdigest(word) for word in words]
         is_text = self.metadata[f"{table}.key_type"] == "text"
         has_text = sorted(words_in(self[f"{table}.keys.text"])) == sorted(words)
-        return is_text and has_text and self[f"{table}.keys"].view(np.uint64).tolist() == hashes
+        return is_text and has_text and np.array_equal(self[f"{table}.keys"], hashes(words))
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +47,30 @@ def small_blocks(monkeypatch):
 def output(tmp_path):
     (tmp_path / "out").mkdir()
     return tmp_path / "out/model.safetensors"
+
+
+@pytest.fixture
+def file(tmp_path):
+    """file(text or bytes, name) writes a file, and returns its path."""
+
+    def write(data, name="t"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def parquet(tmp_path):
+    """parquet(name, column=values...) writes a Parquet file, and returns its path."""
+
+    def write(name="t", /, **columns):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(columns), tmp_path / name, row_group_size=17)
+        return tmp_path / name
+
+    return write
 
 
 @pytest.fixture

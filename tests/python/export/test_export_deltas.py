@@ -15,6 +15,8 @@ from safetensors.numpy import load_file, save_file
 
 from embag.export import ExportError, export, export_delta, export_difference, staging
 from embag.export.cli import main
+from tests.support.key_text import hashes
+from tests.support.models import metadata_of
 
 ROWS = np.arange(12, dtype=np.float32).reshape(4, 3)
 MODEL = {
@@ -25,10 +27,6 @@ MODEL = {
     "word.default": ROWS[0],
 }
 ONE_ROW = {"item": ROWS[:1], "item.keys": [2]}
-
-
-def hashes(*words):
-    return np.array([xxhash.xxh3_64_intdigest(w.encode()) for w in words], np.uint64).view(np.int64)
 
 
 def read(report):
@@ -61,7 +59,7 @@ def test_a_delta_holds_rows_as_they_are_stored_with_checksums_and_a_stamp(versio
     tensors = load_file(report.output)
     assert_array_equal(tensors["item"], np.float32([[1, 2, 3]]), strict=True)
     assert_array_equal(tensors["count"], np.uint8([[4, 5, 255]]), strict=True)
-    assert_array_equal([*tensors["word.keys"], *tensors["word.erase"]], hashes("new", "a"))
+    assert_array_equal([*tensors["word.keys"], *tensors["word.erase"]], hashes(["new", "a"]))
     base = load_file(next(version.glob("*.safetensors")))
     stamps = {f"{name}.base_xxh3": xxhash.xxh3_64_hexdigest(base[name].tobytes()) for name in rows}
     with safe_open(report.output, "numpy") as file:
@@ -114,8 +112,7 @@ def test_a_delta_belongs_in_a_version_unless_its_base_is_named(version, tmp_path
 
 
 def bound_to(report):
-    with safe_open(report.output, "numpy") as file:
-        return file.metadata().get("item.base_xxh3")
+    return metadata_of(report.output).get("item.base_xxh3")
 
 
 def test_a_delta_is_bound_to_the_versions_own_files_whatever_the_base(version, tmp_path):
@@ -178,16 +175,15 @@ def test_a_delta_that_a_server_would_refuse_is_not_applied(
 def test_what_a_folded_file_continues_is_not_copied(exported, tmp_path):
     metadata = {"embag.format": "1", "embag.continues": "0" * 16, "embag.continues.revision": "3"}
     save_file({"item": ROWS}, tmp_path / "folded.safetensors", metadata)
-    assert exported(tmp_path / "folded.safetensors").metadata.keys() == {
-        "embag.format",
-        "item.xxh3",
-    }
+    copied = exported(tmp_path / "folded.safetensors").metadata
+    assert copied.keys() == {"embag.format", "item.xxh3"}
+
+
+def no_link(*_):
+    raise OSError(errno.EPERM, "")
 
 
 def test_without_hard_links_two_writers_never_place_the_same_number(version, monkeypatch):
-    def no_link(*_):
-        raise OSError(errno.EPERM, "")
-
     def rename_after_a_rival(source, target):
         monkeypatch.setattr(Path, "rename", rename)
         with pytest.raises(ExportError, match="another writer is placing"):
@@ -212,9 +208,6 @@ def test_numbers_follow_each_other_and_are_never_reused(version, refused):
 
 @pytest.mark.parametrize("has_hard_links", [True, False])
 def test_a_quicker_writers_delta_is_kept(version, monkeypatch, has_hard_links):
-    def no_link(*_):
-        raise OSError(errno.EPERM, "")
-
     def race(staged, output):
         if rivals:
             output.write_text(rivals.pop())
@@ -238,20 +231,13 @@ def test_a_difference_compares_bytes_with_what_earlier_deltas_left(version):
     item[0, 0], item[2, 0] = -0.0, np.nan
     new = MODEL | {"item": item, "word": ROWS[[3, 0, 0]], "word.keys": ["d", "e", "a"]}
     delta = read(export_difference(new, version))
-    assert delta.keys() == {
-        "item",
-        "item.keys",
-        "word",
-        "word.keys",
-        "word.keys.text",
-        "word.erase",
-    }
-    assert (delta["item.keys"], delta["word.keys"]) == ([0, 2], list(hashes("e")))
-    assert delta["word.erase"] == sorted(hashes("b", "c"))
+    assert set(delta) == {"item", "item.keys", "word", "word.keys", "word.keys.text", "word.erase"}
+    assert (delta["item.keys"], delta["word.keys"]) == ([0, 2], list(hashes(["e"])))
+    assert delta["word.erase"] == sorted(hashes(["b", "c"]))
     assert read(export_difference(new, version)) == {}
     back = read(export_difference(MODEL, version))
-    assert (back["item.keys"], back["word.erase"]) == ([0, 2], list(hashes("e")))
-    assert back["word.keys"] == list(hashes("b", "c"))
+    assert (back["item.keys"], back["word.erase"]) == ([0, 2], list(hashes(["e"])))
+    assert back["word.keys"] == list(hashes(["b", "c"]))
 
 
 def test_a_difference_fits_a_model_that_was_never_exported(tmp_path):
@@ -318,7 +304,7 @@ def test_the_command_writes_both_kinds(version, tmp_path, capsys):
     assert 'lacks 1 of the 2 keys to erase, first line 3 (key "nope")' in capsys.readouterr().out
     assert main([str(tmp_path / "new.npz"), "-o", str(version), "--difference"]) == 0
     delta = load_file(version / "deltas/3.safetensors")
-    assert (list(delta["item.keys"]), list(delta["word.keys"])) == ([1, 2], list(hashes("b")))
+    assert (list(delta["item.keys"]), list(delta["word.keys"])) == ([1, 2], list(hashes(["b"])))
 
 
 @pytest.mark.parametrize(

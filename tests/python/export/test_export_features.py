@@ -6,21 +6,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from safetensors import safe_open
 
 import embag
 from embag.export import ExportError, cli, export, export_delta, export_difference
-from tests.support.models import FAST_POLLS, wait_for_model
+from tests.support.models import FAST_POLLS, metadata_of, wait_for_model
 from tests.support.server import Server
 
 ROWS = np.arange(12, dtype=np.float32).reshape(3, 4)
 HISTORY = {"table": "item", "pooling": "none", "sequence": {"length": 2, "pad_front": True}}
 ALL_SET = {"table": "item", "normalize": True, "on_missing": "skip", "padding_id": 0}
-
-
-def metadata_of(path):
-    with safe_open(path, "np") as file:
-        return file.metadata()
 
 
 def collection(kind, **features):

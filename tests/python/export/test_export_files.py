@@ -122,15 +122,6 @@ def test_files_of_one_model_must_agree_on_its_settings(refusal, tmp_path):
     assert '"a.pooling" is "sum", but "mean" in another file' in refusal(tmp_path)
 
 
-@pytest.fixture
-def parquet(tmp_path):
-    def write(name="t.parquet", **columns):
-        pq.write_table(pa.table(columns), tmp_path / name, row_group_size=17)
-        return tmp_path / name
-
-    return write
-
-
 @pytest.mark.parametrize("lists", [pa.list_(pa.float32(), 3), pa.large_list(pa.float64())])
 def test_parquet_gives_vectors_with_integer_or_text_keys(exported, parquet, lists):
     vectors = pa.array(ROWS.tolist(), lists)

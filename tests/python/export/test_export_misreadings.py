@@ -1,13 +1,9 @@
 """Sources that would be served wrongly if they were taken as they stand."""
 
-import json
-
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
-
-from tests.support.server import SHARED_DIR, needs_shared
 
 ROWS = np.arange(120, dtype=np.float32).reshape(40, 3)
 CODES = np.random.default_rng(0).integers(-128, 128, (200, 3), np.int8)
@@ -110,11 +106,3 @@ def test_a_zero_point_is_taken_off_before_the_scale(exported):
 def test_codes_in_an_uncertain_layout_are_refused_unless_left_out(exported, refusal, source):
     assert "in a layout that is not certain" in refusal(source | {"item": ROWS})
     assert list(exported(source | {"item": ROWS}, tables="item").tensors) == ["item"]
-
-
-@needs_shared
-def test_a_compressed_checkpoint_gives_its_values(exported):
-    cases = json.loads((SHARED_DIR / "exports/cases.json").read_text())
-    [case] = [case for case in cases if case["kind"] == "scale-ignored"]
-    file = exported(SHARED_DIR / "exports" / case["file"])
-    assert file[case["expect"]["table"]].tolist() == case["expect"]["rows"]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from embag.export import export, export_delta, export_difference, writer
+from tests.support.processes import umask
 
 ROWS = np.ones((4, 3), np.float32)
 ONE_ROW = {"item": ROWS[:1], "item.keys": [2]}
@@ -16,9 +17,8 @@ as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a fil
 
 @pytest.fixture(autouse=True)
 def usual_umask():
-    previous = os.umask(0o022)
-    yield
-    os.umask(previous)
+    with umask(0o022):
+        yield
 
 
 @pytest.fixture

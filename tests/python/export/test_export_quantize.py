@@ -7,17 +7,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from embag.export import export
-
-PREPACK = {
-    8: torch.ops.quantized.embedding_bag_byte_prepack,
-    4: torch.ops.quantized.embedding_bag_4bit_prepack,
-    2: torch.ops.quantized.embedding_bag_2bit_prepack,
-}
-UNPACK = {
-    8: torch.ops.quantized.embedding_bag_byte_unpack,
-    4: torch.ops.quantized.embedding_bag_4bit_unpack,
-    2: torch.ops.quantized.embedding_bag_2bit_unpack,
-}
+from tests.support.contents import prepack, unpack
 
 
 def awkward_rows(bits, width):
@@ -37,7 +27,7 @@ def awkward_rows(bits, width):
 def test_the_bytes_are_pytorchs(exported, bits, width):
     rows = awkward_rows(bits, width)
     file = exported(rows, quantize=bits)
-    assert_array_equal(file["model"], PREPACK[bits](torch.from_numpy(rows)).numpy(), strict=True)
+    assert_array_equal(file["model"], prepack(bits, rows), strict=True)
     assert file.metadata["model.encoding"] == f"rowwise_uint{bits}"
 
 
@@ -45,7 +35,7 @@ def test_the_bytes_are_pytorchs(exported, bits, width):
 def test_a_last_byte_that_is_not_full_has_zeros_above_its_codes(exported, bits, width):
     rows = awkward_rows(bits, width)
     spare = -width % (8 // bits)
-    expected = PREPACK[bits](torch.from_numpy(np.pad(rows, [(0, 0), (0, spare)], "edge"))).numpy()
+    expected = prepack(bits, np.pad(rows, [(0, 0), (0, spare)], "edge"))
     expected[:, -5] &= 0xFF >> spare * bits
     file = exported(rows, quantize=bits)
     assert_array_equal(file["model"], expected)
@@ -55,14 +45,14 @@ def test_a_last_byte_that_is_not_full_has_zeros_above_its_codes(exported, bits, 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_other_floats_are_quantised_through_float32(exported, dtype):
     rows = torch.randn(40, 8, generator=torch.Generator().manual_seed(0), dtype=dtype)
-    assert_array_equal(exported(rows, quantize=4)["model"], PREPACK[4](rows.float()).numpy())
+    assert_array_equal(exported(rows, quantize=4)["model"], prepack(4, rows.float()))
 
 
 @pytest.mark.parametrize("bits", [8, 4, 2])
 def test_the_reported_error_is_that_of_the_written_rows(exported, bits):
     rows = np.random.default_rng(0).normal(size=(50, 16)).astype(np.float32)
     file = exported(rows, quantize=bits)
-    change = UNPACK[bits](torch.from_numpy(file["model"])).numpy() - rows
+    change = unpack(bits, file["model"]) - rows
     table = file.report.tables["model"]
     assert table.max_error == pytest.approx(np.abs(change).max(), 1e-4)
     assert table.relative_error == pytest.approx(
@@ -115,7 +105,7 @@ def test_a_quantised_file_can_be_kept_decoded_or_quantised_again(exported, tmp_p
     path = tmp_path / "packed.safetensors"
     rows = torch.randn(30, 8, generator=torch.Generator().manual_seed(0))
     export({"t": rows}, path, quantize=4, quiet=True)
-    decoded = UNPACK[4](PREPACK[4](rows))
-    assert_array_equal(exported(path, quantize=4)["t"], PREPACK[4](rows))
+    decoded = unpack(4, prepack(4, rows))
+    assert_array_equal(exported(path, quantize=4)["t"], prepack(4, rows))
     assert_array_equal(exported(path, dtype="float32")["t"], decoded)
-    assert_array_equal(exported(path, quantize=2)["t"], PREPACK[2](decoded))
+    assert_array_equal(exported(path, quantize=2)["t"], prepack(2, decoded))

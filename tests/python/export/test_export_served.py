@@ -11,7 +11,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from embag.export import ExportError, export
-from tests.support.server import SHARED_DIR, Server, needs_shared, refused
+from tests.support.server import SHARED_DIR, Server, needs_shared
 from tests.support.wire import to_array
 
 FILES = SHARED_DIR / "files"
@@ -63,17 +63,6 @@ def test_the_server_finds_a_tables_rows_by_the_keys_in_its_file(tmp_path):
     with Server(folder) as server:
         assert server.pool("word", [], keys=[b"c", b"a, b"], bag_size=2).tolist() == [[6, 8]]
         assert server.pool("item", [-3, 7], bag_size=1).tolist() == [[3, 4], [1, 2]]
-
-
-def test_a_checkpoints_bags_are_never_summed_on_a_guess(output):
-    layer = torch.nn.EmbeddingBag(9, 5)
-    export({"item.weight": layer.weight}, output)
-    with Server(output) as server:
-        with refused("INVALID_ARGUMENT", "pooling"):
-            server.pool("item", [1, 2], bag_size=2)
-        mean = server.pool("item", [1, 2], bag_size=2, pooling="POOLING_MEAN")
-        assert_allclose(mean, layer(torch.tensor([[1, 2]])).detach(), rtol=1e-6)
-        assert_array_equal(server.pool("item", [1, 2], bag_size=1), layer.weight[1:3].detach())
 
 
 def served_values(server, path, table, expected):

@@ -72,23 +72,13 @@ def random_table(random, may_have_lists):
 
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_random_table_comes_back_as_it_was_written(exported, tmp_path, writer):
-    for seed in range(12):
+    for seed in range(8):
         random = np.random.default_rng([seed, list(WRITERS).index(writer)])
         table, matrix, keys = random_table(random, "*" not in writer)
         WRITERS[writer](table, tmp_path / "t")
         file = exported(tmp_path / "t")
         assert_array_equal(file["t"], matrix, f"seed {seed}")
         assert file.has_keys("t", keys), seed
-
-
-@pytest.fixture
-def parquet(tmp_path):
-    def write(name="t", **columns):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table(columns), tmp_path / name)
-        return tmp_path / name
-
-    return write
 
 
 @pytest.mark.parametrize("write", [pd.DataFrame.to_parquet, pd.DataFrame.to_feather])

@@ -11,16 +11,6 @@ ROWS = [[0.5, -1.25, 2.0], [1.5, 0.25, -4.5]]
 WORDS, IDS = ["tea", "jam"], [7, 3]
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(text, name="t"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return tmp_path / name
-
-    return write
-
-
 def lines(header, row, separator, keys):
     """`row` has K for the key and V for the values."""
     texts = [separator.join(map(str, values)) for values in ROWS]

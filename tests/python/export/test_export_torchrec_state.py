@@ -8,6 +8,8 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
+from tests.support.contents import unpack
+
 EMPTY = 2**63 - 1
 ROWS = np.arange(200, dtype=np.float32).reshape(5, 40)
 WEIGHT = "sparse.ebc.embedding_bags.item.weight"
@@ -29,10 +31,8 @@ def test_an_id_map_gives_keys_without_empty_slots_and_the_last_row_as_default(ex
     assert file["item.keys"].tolist() == [5, 2**62, -7]
     assert_array_equal(file["item"], ROWS[[0, 2, 3]])
     assert_array_equal(file["item.default"], ROWS[4])
-    assert (file.metadata["item.key_type"], file.metadata["item.on_missing"]) == (
-        "int",
-        "default_row",
-    )
+    assert file.metadata["item.key_type"] == "int"
+    assert file.metadata["item.on_missing"] == "default_row"
 
 
 def test_an_id_map_of_several_shards_needs_to_be_told_what_unknown_ids_get(exported, refusal):
@@ -103,10 +103,9 @@ def test_fbgemms_rows_keep_their_codes_scales_and_biases(exported, bits, padding
     split = {WEIGHT: rows[:, 4 : 4 + bits], f"{WEIGHT}_qscale": rows[:, :2]}
     for state in [{WEIGHT: rows}, split | {f"{WEIGHT}_qbias": rows[:, 2:4]}]:
         file = exported(state, fbgemm=f"int{bits}:8")
-        unpack = f"embedding_bag_{'byte' if bits == 8 else f'{bits}bit'}_unpack"
         assert list(file.tensors) == ["item"]
         assert file.metadata["item.encoding"] == f"rowwise_uint{bits}"
-        assert_array_equal(getattr(torch.ops.quantized, unpack)(torch.tensor(file["item"])), values)
+        assert_array_equal(unpack(bits, file["item"]), values)
 
 
 class UInt4Tensor(torch.Tensor):

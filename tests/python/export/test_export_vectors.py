@@ -24,15 +24,6 @@ def binary(words=WORDS, end=b"\n"):
     return b"3 3\n" + b"".join(word + b" " + row.tobytes() + end for word, row in records)
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(data):
-        (tmp_path / "words").write_bytes(data)
-        return tmp_path / "words"
-
-    return write
-
-
 FORMS = {
     "plain": lambda data: data,
     "byte-order mark": lambda data: codecs.BOM_UTF8 + data,
@@ -52,8 +43,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_text_reads_the_same_however_it_was_saved(exported, file, form, header):
     result = exported(file(FORMS[form](text(header=header))))
-    assert_array_equal(result["words"], ROWS, strict=True)
-    assert result.has_words("words", WORDS)
+    assert_array_equal(result["t"], ROWS, strict=True)
+    assert result.has_words("t", WORDS)
 
 
 @pytest.mark.parametrize("header", [True, False])
@@ -69,15 +60,15 @@ def test_text_reads_the_same_however_it_was_saved(exported, file, form, header):
 )
 def test_a_word_is_its_raw_bytes(exported, file, words, header):
     result = exported(file(text(words, header)))
-    assert_array_equal(result["words"], ROWS)
-    assert result.has_words("words", words)
+    assert_array_equal(result["t"], ROWS)
+    assert result.has_words("t", words)
 
 
 @pytest.mark.parametrize("data", [binary(), binary(end=b""), gzip.compress(binary(), mtime=0)])
 def test_binary_reads_with_or_without_newlines(exported, file, data):
     result = exported(file(data))
-    assert_array_equal(result["words"], ROWS, strict=True)
-    assert result.has_words("words", WORDS)
+    assert_array_equal(result["t"], ROWS, strict=True)
+    assert result.has_words("t", WORDS)
 
 
 @pytest.mark.parametrize("width", [1, 2, 5, 300])
@@ -86,23 +77,23 @@ def test_random_binary_is_never_taken_for_text(exported, file, width):
     for _ in range(20):
         rows = random.normal(size=(20, width)).astype(np.float32)
         records = [b"w%d %b\n" % (i, row.tobytes()) for i, row in enumerate(rows)]
-        assert_array_equal(exported(file(b"20 %d\n" % width + b"".join(records)))["words"], rows)
+        assert_array_equal(exported(file(b"20 %d\n" % width + b"".join(records)))["t"], rows)
 
 
 def test_a_word_that_ends_in_a_number_needs_the_width_or_a_tab(exported, refusal, file):
     words = [b"cat", b"route 66", b"x"]
     assert 'if its word is "route 66", pass --width 3' in refusal(file(text(words)))
-    assert exported(file(text(words)), width=3).has_words("words", words)
-    assert exported(file(text(words, separator=b"\t"))).has_words("words", words)
-    assert exported(file(b"route 66\t1 2\nb\t3 4")).has_words("words", [b"route 66", b"b"])
-    assert exported(file(b"0.5 1 2"), width=2).has_words("words", [b"0.5"])
-    assert exported(file(b"7 5\n8 6"), width=1).has_words("words", [b"7", b"8"])
+    assert exported(file(text(words)), width=3).has_words("t", words)
+    assert exported(file(text(words, separator=b"\t"))).has_words("t", words)
+    assert exported(file(b"route 66\t1 2\nb\t3 4")).has_words("t", [b"route 66", b"b"])
+    assert exported(file(b"0.5 1 2"), width=2).has_words("t", [b"0.5"])
+    assert exported(file(b"7 5\n8 6"), width=1).has_words("t", [b"7", b"8"])
 
 
 def test_words_can_be_read_as_integer_ids(exported, refusal, file):
     result = exported(file(text([b"7", b"-1", b"%d" % (2**64 - 2)])), key_type="int")
-    assert result["words.keys"].tolist() == [7, -1, -2]
-    assert result.metadata["words.key_type"] == "int"
+    assert result["t.keys"].tolist() == [7, -1, -2]
+    assert result.metadata["t.key_type"] == "int"
     assert 'line 2: the key "cat" is not' in refusal(file(text()), key_type="int")
 
 
@@ -172,9 +163,9 @@ def test_a_fasttext_word_is_the_mean_of_its_row_and_its_ngrams(exported, refusal
     }
     matrix = np.eye(100, dtype=np.float32)
     result = exported(file(data := fasttext_model(list(subwords), matrix, 2, 3)))
-    assert result.has_words("words", subwords)
+    assert result.has_words("t", subwords)
     expected = [matrix[rows].mean(axis=0) for rows in subwords.values()]
-    np.testing.assert_allclose(result["words"], expected, rtol=1e-6)
+    np.testing.assert_allclose(result["t"], expected, rtol=1e-6)
     for size in [20, 95, len(data) - 1]:
         assert "cut short" in refusal(file(data[:size]))
     assert ".ftz" in refusal(file(fasttext_model(list(subwords), matrix, 2, 3, quantised=True)))

@@ -1,0 +1,49 @@
+"""gRPC servers in the test's own process, for what the real server does not do on demand."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+
+from tests.support.server import SERVICE
+
+
+@contextlib.contextmanager
+def _serving(handler):
+    with ThreadPoolExecutor(128) as threads:
+        server = grpc.server(threads, [handler])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            yield f"127.0.0.1:{port}"
+        finally:
+            server.stop(None).wait()
+
+
+def fake_server(service=SERVICE, **methods):
+    """A context that gives its address. The methods take and return bytes."""
+    handlers = {
+        name: grpc.stream_stream_rpc_method_handler(method)
+        if name == "LookupStream"
+        else grpc.unary_unary_rpc_method_handler(method)
+        for name, method in methods.items()
+    }
+    return _serving(grpc.method_handlers_generic_handler(service, handlers))
+
+
+def proxy_to(server, **hooks):
+    """A context that gives the address of a proxy for unary calls to a real server.
+
+    With Lookup=hook, it calls hook(context) before it passes each Lookup on.
+    """
+
+    class Handler(grpc.GenericRpcHandler):
+        def service(self, call):
+            def forward(request, context):
+                if hook := hooks.get(call.method.rpartition("/")[2]):
+                    hook(context)
+                return server.channel.unary_unary(call.method)(request)
+
+            return grpc.unary_unary_rpc_method_handler(forward)
+
+    return _serving(Handler())
