@@ -22,7 +22,7 @@ if(NOT EMBAG_KERNELS_ONLY)
   install(DIRECTORY client/cpp/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/embag/client
     FILES_MATCHING PATTERN *.h PATTERN internal EXCLUDE)
   install(DIRECTORY proto/embag DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-  install(TARGETS embag embag-server)
+  install(TARGETS embag embag-server COMPONENT programs)
 endif()
 
 configure_file(cmake/embag-config.cmake.in embag-config.cmake @ONLY)
