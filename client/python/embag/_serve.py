@@ -201,10 +201,12 @@ def _find_program(program: File | None) -> str:
 
 def _programs_from_wheel() -> list[str]:
     try:
-        files = importlib.metadata.files(_PROGRAM) or []
+        wheel = importlib.metadata.distribution(_PROGRAM)
     except importlib.metadata.PackageNotFoundError:
         return []
-    return [str(file.locate()) for file in files if file.name == _PROGRAM]
+    recorded = [str(file) for file in wheel.files or [] if file.name == _PROGRAM]
+    # `pip install --target` puts the program in bin/, but records another path.
+    return [str(wheel.locate_file(path)) for path in [f"bin/{_PROGRAM}", *recorded]]
 
 
 def _make_socket_folder() -> str:
