@@ -1,17 +1,17 @@
 # shellcheck shell=bash
-# What the scripts share. Sourcing it moves to the project's root.
+# Functions that the scripts share. Sourcing this file changes to the project's root folder.
 
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 EMBAG_BUILD_DIR=$(realpath -m "${EMBAG_BUILD_DIR:-build}")
 export EMBAG_BUILD_DIR
 
-# Installs those of the Debian packages listed in scripts/packages/$1.txt that are missing.
+# install_packages LIST... installs the missing Debian packages of each scripts/packages/LIST.txt.
 install_packages() {
   local packages missing=() package as_root=()
-  mapfile -t packages < <(grep -v '^#' "scripts/packages/$1.txt")
+  mapfile -t packages < <(printf 'scripts/packages/%s.txt\n' "$@" | xargs grep -hv '^#' | sort -u)
   if ! command -v apt-get >/dev/null; then
-    echo "No apt-get here, so install the likes of these yourself: ${packages[*]}" >&2
+    echo "There is no apt-get here. Install your system's equivalents of: ${packages[*]}" >&2
     return
   fi
   for package in "${packages[@]}"; do
@@ -27,14 +27,14 @@ install_packages() {
     apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# become_root REASON ARGUMENT... starts the script again through sudo, unless it is root's already.
+# become_root REASON ARGUMENT... runs the script again through sudo, unless it already runs as root.
 become_root() {
   (($(id -u) != 0)) || return 0
   echo "This will now run again through sudo, $1" >&2
   exec sudo --preserve-env=EMBAG_BUILD_DIR "scripts/${0##*/}" "${@:2}"
 }
 
-# Makes .venv, with uv in it, which does in seconds what takes pip minutes.
+# Makes .venv and installs uv there. uv installs in seconds what takes pip minutes.
 install_uv() {
   local version=0.14.0 # Pinned, since its flags change between releases.
   [[ $(.venv/bin/uv --version 2>/dev/null) != "uv $version "* ]] || return 0
@@ -43,7 +43,7 @@ install_uv() {
   .venv/bin/pip install --quiet "uv==$version"
 }
 
-# Brings .venv up to the requirements files given.
+# install_python_packages FILE... installs these requirements files into .venv.
 install_python_packages() {
   install_uv
   .venv/bin/uv pip install --quiet --system-certs --python .venv/bin/python "${@/#/--requirement=}"
