@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154  # `run`, which sources this, sets the sizes and the paths.
-# The checks that need servers. They use the embag command alone, so no Python.
+# The checks that need servers. They use only the embag command, so they need no Python.
 
 declare -A address
 servers=()
@@ -31,7 +31,7 @@ stop_servers() {
 # ask NAME ARGUMENT... runs the embag command against that server.
 ask() { run embag --address="${address[$1]}" "${@:2}"; }
 
-# expect STATUS ARGUMENT...: every server gives this exit status, and the same text to the bit.
+# expect STATUS ARGUMENT... requires this exit status, and identical output, from every server.
 expect() {
   local name status
   for name in cpu cuda mixed; do
@@ -48,13 +48,13 @@ compare_model() {
   for pooling in sum mean mean_by_count sqrtn max min none; do
     expect 0 lookup "${table[@]}" "${bags[@]}" --pooling="$pooling"
   done
-  expect 0 lookup "${table[@]}" 7 - 5,1,299 --pooling=prod # More integers would not be exact.
+  expect 0 lookup "${table[@]}" 7 - 5,1,299 --pooling=prod # A longer product would be rounded.
   expect 0 lookup "${table[@]}" 1,2,300 4 --weights=0.3,-2,1,7 --pooling=sqrtn --normalize \
     --on-missing=default_row --output-dtype=bfloat16
   expect 0 gather "${table[@]}" 0,299,-1
   expect 0 gather "${table[@]}" 3,0,-2 --axis=1
   expect 0 gather-nd "${table[@]}" 0,1 299,-1
-  # Sums of floats depend on their order; the C++ suites hold those to a tolerance.
+  # No sums here: a sum of floats depends on its order, so the C++ suites check it with a tolerance.
   expect 0 reduce "${table[@]}" max,min --axis=0
 }
 
