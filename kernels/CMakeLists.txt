@@ -1,5 +1,14 @@
+# These compile one by one. Highway includes some of them again for each instruction set, and the
+# others hold hot loops whose inlining must not depend on what else is in the file.
+set(hot_loops
+  cpu/accumulate.cc cpu/built_in_loops.cc cpu/finish.cc cpu/gather.cc cpu/gather_dense.cc
+  cpu/gather_quantised.cc cpu/reduce_blocks.cc cpu/resolve_rows.cc cpu/row_reduce.cc
+  cpu/score_loops.cc)
+set_source_files_properties(${hot_loops} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 embag_library(kernels UNITY
   SOURCES
+    ${hot_loops}
     context.cc
     gather_checks.cc
     gather_reduce_checks.cc
@@ -7,19 +16,9 @@ embag_library(kernels UNITY
     row_reduce.cc
     shape.cc
     views.cc
-    cpu/accumulate.cc
-    cpu/built_in_loops.cc
-    cpu/finish.cc
-    cpu/gather.cc
-    cpu/gather_dense.cc
-    cpu/gather_quantised.cc
     cpu/gather_reduce.cc
     cpu/pool.cc
-    cpu/reduce_blocks.cc
-    cpu/resolve_rows.cc
-    cpu/row_reduce.cc
     cpu/score.cc
-    cpu/score_loops.cc
     cpu/score_tiles.cc
     cpu/thread_pool.cc
     reference/gather.cc
@@ -29,14 +28,6 @@ embag_library(kernels UNITY
     reference/score.cc
   PUBLIC absl::function_ref absl::inlined_vector absl::status absl::statusor absl::strings hwy::hwy
          Threads::Threads)
-
-# Highway includes some of these once for each instruction set, and the others hold hot loops whose
-# inlining must not depend on what else is in the file.
-set_source_files_properties(
-  cpu/accumulate.cc cpu/built_in_loops.cc cpu/finish.cc cpu/gather.cc cpu/gather_dense.cc
-  cpu/gather_quantised.cc cpu/reduce_blocks.cc cpu/resolve_rows.cc cpu/row_reduce.cc
-  cpu/score_loops.cc
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # A multiply and an add are fused only where the source says so, so every back end rounds alike.
 target_compile_options(embag_kernels PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)

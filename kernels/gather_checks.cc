@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "embag/kernels/axis.h"
 #include "embag/kernels/gather.h"
 #include "embag/kernels/gather_nd.h"
 #include "embag/kernels/status_macros.h"

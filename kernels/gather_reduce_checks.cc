@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <string>
 #include <type_traits>
 #include <utility>
 
@@ -117,7 +116,7 @@ absl::Status CheckGatherReduce(const TableView& table, const IdBags& bags,
 
 absl::Status CheckIds(const TensorView& ids, int64_t rows) {
   const int64_t count = *CountIndices(ids);
-  return VisitIds(ids, [&](const auto* values) {
+  return VisitIndices(ids, [&](const auto* values) {
     const auto is_bad = [&](int64_t id) { return id < 0 || id >= rows; };
     const int64_t position = std::find_if(values, values + count, is_bad) - values;
     if (position == count) return absl::OkStatus();

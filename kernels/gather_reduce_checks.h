@@ -29,13 +29,6 @@ struct CheckedReduction {
 
 absl::StatusOr<CheckedReduction> CheckReduction(const BagReduction& how, DataType output);
 
-// Returns `visit(pointer)` to the first of `ids`, which are int32 or int64.
-template <class Visitor>
-decltype(auto) VisitIds(const TensorView& ids, Visitor&& visit) {
-  if (ids.dtype == DataType::kInt32) return visit(static_cast<const int32_t*>(ids.data));
-  return visit(static_cast<const int64_t*>(ids.data));
-}
-
 // Where `bag` starts among the ids; the number of ids if `bag` is one past the last.
 inline int64_t BagStart(const IdBags& bags, int64_t bag) {
   return bags.offsets.empty() ? bag * bags.ids.shape[1] : bags.offsets[bag];

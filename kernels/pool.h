@@ -25,6 +25,9 @@ struct Bags {
   bool may_have_default_rows = true;
 
   int64_t count() const { return static_cast<int64_t>(offsets.size()) - 1; }
+  const float* WeightsFrom(int64_t row) const {
+    return weights == nullptr ? nullptr : weights + row;
+  }
 };
 
 // One result row for each bag, of a floating-point type and aligned for it.

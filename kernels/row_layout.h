@@ -15,6 +15,9 @@ namespace embag {
 // and 2, at any alignment. A value is fma(code, scale, bias). Numbered as on the wire.
 enum class Encoding : uint8_t { kPlain = 1, kRowwiseUint8, kRowwiseUint4, kRowwiseUint2 };
 
+inline constexpr Encoding kAllEncodings[] = {Encoding::kPlain, Encoding::kRowwiseUint8,
+                                             Encoding::kRowwiseUint4, Encoding::kRowwiseUint2};
+
 // "plain", "rowwise_uint8", "rowwise_uint4" or "rowwise_uint2".
 const char* Name(Encoding encoding);
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "embag/kernels/axis.h"
 #include "embag/kernels/cpu/row_reduce.h"
 #include "embag/kernels/row_reduce_call.h"
 #include "embag/kernels/status_macros.h"

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "embag/kernels/status_macros.h"
 
 namespace embag {
 namespace {
@@ -40,6 +41,19 @@ absl::StatusOr<int64_t> ElementCount(std::span<const int64_t> shape) {
 
 absl::StatusOr<int64_t> ByteCount(DataType dtype, std::span<const int64_t> shape) {
   return CheckedProduct(SizeOf(dtype), shape);
+}
+
+absl::StatusOr<int64_t> CheckAxis(const Shape& data, int64_t axis) {
+  EMBAG_RETURN_IF_ERROR(ElementCount(data).status());
+  const int64_t rank = std::ssize(data);
+  if (axis >= -rank && axis < rank) return axis < 0 ? axis + rank : axis;
+  if (rank == 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("axis is ", axis, ", but the data is a scalar, which has no axes"));
+  }
+  return absl::InvalidArgumentError(absl::StrCat("axis is ", axis, ", but must be from ", -rank,
+                                                 " to ", rank - 1, " for data of shape ",
+                                                 ShapeToString(data)));
 }
 
 }  // namespace embag

@@ -24,6 +24,10 @@ absl::StatusOr<int64_t> ElementCount(std::span<const int64_t> shape);
 // As ElementCount, times the element size.
 absl::StatusOr<int64_t> ByteCount(DataType dtype, std::span<const int64_t> shape);
 
+// Returns `axis` as a position from 0; a negative axis counts from the end. INVALID_ARGUMENT if
+// `data` has no such axis, or fails ElementCount.
+absl::StatusOr<int64_t> CheckAxis(const Shape& data, int64_t axis);
+
 // For sizes, which are never negative. A result that would overflow is INT64_MAX, so it fails any
 // later comparison with a limit.
 inline int64_t SaturatingAdd(int64_t a, int64_t b) {

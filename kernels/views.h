@@ -2,7 +2,6 @@
 // order, and aligned for their type.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <utility>
 
@@ -70,6 +69,11 @@ template <class Visitor>
 decltype(auto) VisitIndices(const TensorView& indices, Visitor&& visit) {
   if (indices.dtype == DataType::kInt32) return visit(static_cast<const int32_t*>(indices.data));
   return visit(static_cast<const int64_t*>(indices.data));
+}
+
+// One element of the flattened `indices`. A loop that must be fast uses VisitIndices.
+inline int64_t IndexAt(const TensorView& indices, int64_t position) {
+  return VisitIndices(indices, [&](const auto* values) -> int64_t { return values[position]; });
 }
 
 }  // namespace embag

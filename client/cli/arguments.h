@@ -66,16 +66,42 @@ class Arguments {
         ->default_str(std::to_string(absl::ToInt64Seconds(target)));
   }
 
+  // Values with commas between them. `parse` takes one value.
+  template <class T, class Parser>
+  CLI::Option* List(const std::string& name, const char* type, std::vector<T>& target, Parser parse,
+                    const std::string& help) {
+    const auto parse_list = [=](std::string_view text) { return ParseList<T>(text, parse); };
+    return Parsed(name, type, target, parse_list, help);
+  }
+
   CLI::Option* Integers(const std::string& name, std::vector<int64_t>& target,
                         const std::string& help) {
     return Parsed(name, "N,N...", target, ParseIntegers, help);
+  }
+
+  // One list of ids, or of text keys if `text_keys` is set. CLI11 sets options in the order of
+  // their declaration, so declare the flag behind `text_keys` first.
+  template <class Target>
+  CLI::Option* Bag(const std::string& name, const char* type, Target& target, const bool& text_keys,
+                   const std::string& help) {
+    const auto parse = [&text_keys](const std::string& text) {
+      return ParseBags({text}, text_keys);
+    };
+    return Parsed(name, type, target, parse, help);
+  }
+
+  // As Bag, for all remaining positional arguments.
+  CLI::Option* Bags(const std::string& name, Ragged& target, const bool& text_keys,
+                    const std::string& help) {
+    const auto parse = [&text_keys](const auto& texts) { return ParseBags(texts, text_keys); };
+    return Rest(name, "N,N...", target, parse, help);
   }
 
   template <class Target, class Enum, size_t kCount>
   CLI::Option* Choice(const std::string& name, Target& target, const Enum (&choices)[kCount],
                       const std::string& help) {
     const auto parse = [&choices](std::string_view text) { return ParseChoice(text, choices); };
-    return Parsed(name, "NAME", target, parse, help + "\nOne of: " + Names(choices));
+    return Parsed(name, "NAME", target, parse, help + "\nOne of: " + JoinNames(choices));
   }
 
   // All remaining positional arguments, which `parse` takes as a vector.
@@ -90,20 +116,12 @@ class Arguments {
   }
 
   // Text that may not be empty: an unset variable in a script must not drop the option unseen.
-  CLI::Option* Filled(const std::string& name, const char* type, std::string& target,
-                      const std::string& help) {
+  CLI::Option* NonEmpty(const std::string& name, const char* type, std::string& target,
+                        const std::string& help) {
     return Add(name, type, help, [name, &target](const std::string& text) {
       if (text.empty()) throw CLI::ValidationError(name, "it is empty");
       target = text;
     });
-  }
-
-  // "sum, mean, max"
-  template <class Enum, size_t kCount>
-  static std::string Names(const Enum (&choices)[kCount]) {
-    std::string names;
-    for (const Enum choice : choices) names.append(names.empty() ? "" : ", ").append(Name(choice));
-    return names;
   }
 
  private:

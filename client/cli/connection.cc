@@ -1,12 +1,9 @@
 #include "client/cli/connection.h"
 
-#include <algorithm>
-#include <chrono>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "client/cli/small_file.h"
 #include "common/api/channel.h"
 #include "common/base/annotate.h"
@@ -24,24 +21,6 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
   EMBAG_ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(path));
   EMBAG_ASSIGN_OR_RETURN(const std::vector<std::string> tokens, ParseTokens(text));
   return tokens.front();
-}
-
-struct HealthAnswer {
-  const char* name;  // As gRPC's health protocol has it.
-  absl::Status status;
-};
-
-HealthAnswer AskHealth(const Connection& connection, const std::string& service,
-                       absl::Duration timeout) {
-  // A new client connects at once, where an old one would be backing off.
-  const absl::StatusOr<client::Health> health =
-      connection.Open().CheckHealth(service, {.timeout = timeout});
-  if (absl::IsNotFound(health.status())) {
-    return {"SERVICE_UNKNOWN", absl::NotFoundError("the server has no service " + Quote(service))};
-  }
-  if (!health.ok()) return {"UNKNOWN", health.status()};
-  if (*health == client::Health::kServing) return {"SERVING"};
-  return {"NOT_SERVING", absl::UnavailableError("NOT_SERVING")};
 }
 
 }  // namespace
@@ -94,30 +73,6 @@ absl::Status Connection::Explain(const absl::Status& status) const {
   return Annotate(Quote(address),
                   with_advice(UsesTls() ? "; does it take this --cert-file, or need one?"
                                         : "; does it need --tls?"));
-}
-
-absl::Status RunHealth(const Connection& connection, const HealthOptions& options) {
-  constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
-  // Enough for a live server to answer the last try, which then names the real cause.
-  constexpr absl::Duration kShortestTry = absl::Milliseconds(500);
-  const auto start = std::chrono::steady_clock::now();
-  const auto left = [&] {
-    return options.wait - absl::FromChrono(std::chrono::steady_clock::now() - start);
-  };
-  while (true) {
-    const absl::Duration timeout =
-        options.wait == absl::ZeroDuration()
-            ? connection.timeout
-            : std::min(connection.timeout, std::max(left(), kShortestTry));
-    const auto [name, status] = AskHealth(connection, options.service, timeout);
-    if (!status.ok() && left() > absl::ZeroDuration()) {
-      absl::SleepFor(kPollInterval);
-      continue;
-    }
-    if (options.json) fmt::print("{{\"status\": \"{}\"}}\n", name);
-    if (!options.json && status.ok()) fmt::print("{}\n", name);
-    return status;
-  }
 }
 
 }  // namespace embag::cli

@@ -1,4 +1,4 @@
-// Reaching the server, and asking whether it is up.
+// The options that say how to reach the server.
 #pragma once
 
 #include <string>
@@ -29,14 +29,5 @@ struct Connection {
   // `status`, with the address and the way out added where gRPC's own message lacks them.
   absl::Status Explain(const absl::Status& status) const;
 };
-
-struct HealthOptions {
-  std::string service;
-  absl::Duration wait;  // How long to keep asking.
-  bool json = false;
-};
-
-// OK only if the server says SERVING.
-absl::Status RunHealth(const Connection& connection, const HealthOptions& options);
 
 }  // namespace embag::cli

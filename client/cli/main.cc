@@ -41,11 +41,6 @@ constexpr DataType kNumericTypes[] = {DataType::kFloat32, DataType::kFloat16, Da
                                       DataType::kInt32,   DataType::kInt64,   DataType::kUint8,
                                       DataType::kUint16,  DataType::kUint32,  DataType::kUint64};
 
-// CLI11 sets options in the order of their declaration, so --text must be declared first.
-absl::StatusOr<Ragged> ParseNames(const std::vector<std::string>& lists, bool text_keys) {
-  return text_keys ? ParseRaggedWords(lists) : ParseRaggedIds(lists);
-}
-
 void DeclareJson(Arguments& add, bool& json) { add.Flag("--json", json, "Print JSON, in full"); }
 
 void DeclareModel(Arguments& add, std::string& model, uint64_t& version) {
@@ -65,14 +60,10 @@ void Declare(Arguments& add, LookupOptions& options) {
   DeclareQuery(add, options);
   add.Flag("--feature", options.is_feature, "The name is a feature's, and not a table's");
   add.Flag("--text", options.text_keys, "The bags hold text keys, as in cat,dog fish");
-  const auto parse_bags = [&](const auto& bags) { return ParseNames(bags, options.text_keys); };
-  add.Rest("bags", "N,N...", options.bags, parse_bags,
+  add.Bags("bags", options.bags, options.text_keys,
            "An argument for each bag, as in 1,2,3 4,5; - is an empty bag");
   add.Choice("--pooling", options.pooling, kAllPoolings, "Default: the table's, else sum");
-  add.Parsed(
-      "--weights", "X,X...", options.weights,
-      [](std::string_view text) { return ParseList<float>(text, ParseFloat); },
-      "One for each id, across all bags");
+  add.List("--weights", "X,X...", options.weights, ParseFloat, "One for each id, across all bags");
   add.Parsed("--padding-id", "N", options.padding_id, ParseId, "An id to leave out");
   add.Choice("--on-missing", options.on_missing, kAllOnMissing, "For ids that the table lacks");
   add.Flag("--normalize", options.normalize, "Scale each result to unit length");
@@ -93,7 +84,7 @@ void DeclareRanking(Arguments& add, RankOptions& options) {
   add.Flag("--text", options.text_keys, "The table's rows are named by text keys");
   add.Integer("--top-k", options.top_k, 1, UINT32_MAX,
               "Print the best N; default: " + std::to_string(kDefaultTopK) + ", or all candidates");
-  add.Filled("--bias-table", "NAME", options.bias_table, "Of width 1; it is added to the scores");
+  add.NonEmpty("--bias-table", "NAME", options.bias_table, "Of width 1; it is added to the scores");
   add.Integer("--min-revision", options.min_revision, 0, INT64_MAX,
               "Fail while --version stands below this revision");
 }
@@ -109,15 +100,9 @@ void Declare(Arguments& add, ScoreOptions& options) {
       ->allow_extra_args(false);
   add.Rest("--feature", "NAME=N,N...", options.features, parse_bags, "Likewise, of a named feature")
       ->allow_extra_args(false);
-  add.Parsed(
-      "--vector", "X,X...", options.vector,
-      [](std::string_view text) { return ParseList<float>(text, ParseFloat); },
-      "The query, or one more part of it");
-  const auto parse_list = [&](const std::string& list) {
-    return ParseNames({list}, options.text_keys);
-  };
-  add.Parsed("--candidates", "N,N...", options.candidates, parse_list, "Default: every row");
-  add.Parsed("--exclude", "N,N...", options.exclude, parse_list, "Leave these out of the best");
+  add.List("--vector", "X,X...", options.vector, ParseFloat, "The query, or one more part of it");
+  add.Bag("--candidates", "N,N...", options.candidates, options.text_keys, "Default: every row");
+  add.Bag("--exclude", "N,N...", options.exclude, options.text_keys, "Leave these out of the best");
   add.Choice("--metric", options.metric, kAllMetrics, "Default: dot");
   add.Choice("--on-missing", options.on_missing, kAllOnMissing,
              "For candidates that the table lacks");
@@ -125,8 +110,7 @@ void Declare(Arguments& add, ScoreOptions& options) {
 
 void Declare(Arguments& add, SimilarOptions& options) {
   DeclareRanking(add, options);
-  const auto parse_bags = [&](const auto& bags) { return ParseNames(bags, options.text_keys); };
-  add.Rest("rows", "N,N...", options.bags, parse_bags,
+  add.Bags("rows", options.bags, options.text_keys,
            "An argument for each search; several rows, as in 1,2,3, stand for their mean");
   add.Choice("--metric", options.metric, kAllMetrics, "Default: cosine");
 }
@@ -151,17 +135,12 @@ void Declare(Arguments& add, GatherNDOptions& options) {
 void Declare(Arguments& add, ReduceOptions& options) {
   DeclareQuery(add, options);
   const auto parse_one = [](std::string_view text) { return ParseChoice(text, kAllReductions); };
-  add.Parsed(
-      "reductions", "NAME,NAME...", options.reductions,
-      [=](std::string_view text) { return ParseList<Reduction>(text, parse_one); },
-      "Any of: " + Arguments::Names(kAllReductions));
+  add.List("reductions", "NAME,NAME...", options.reductions, parse_one,
+           "Any of: " + JoinNames(kAllReductions));
   add.Integer("--axis", options.axis, INT32_MIN, INT32_MAX, "Default: the last");
-  CLI::Option* rows = add.Parsed(
-      "--rows", "N,N...", options.rows,
-      [](std::string_view text) { return ParseList<int64_t>(text, ParseId); },
-      "Reduce only these rows");
-  const auto parse_keys = [](std::string_view text) {
-    return ParseRaggedWords({std::string(text)});
+  CLI::Option* rows = add.List("--rows", "N,N...", options.rows, ParseId, "Reduce only these rows");
+  const auto parse_keys = [](const std::string& text) {
+    return ParseBags({text}, /*text_keys=*/true);
   };
   add.Parsed("--keys", "TEXT,TEXT...", options.keys, parse_keys, "Or those with these text keys")
       ->excludes(rows);
@@ -175,12 +154,10 @@ void Declare(Arguments& add, UpdateOptions& options) {
   };
   add.Rest("rows", "ID=X,X...", options.rows, parse_rows, "An argument for each, as in 7=0.5,1.5")
       ->required(false);
-  const auto parse_list = [&](const std::string& list) {
-    return ParseNames({list}, options.text_keys);
-  };
-  add.Parsed("--erase", "ID,ID...", options.erase, parse_list, "Erase these before setting any");
-  CLI::Option* ids = add.Filled("--ids-file", "FILE", options.ids_file, "A .npy vector of ids");
-  ids->needs(add.Filled("--rows-file", "FILE", options.rows_file, "A .npy array of their rows")
+  add.Bag("--erase", "ID,ID...", options.erase, options.text_keys,
+          "Erase these before setting any");
+  CLI::Option* ids = add.NonEmpty("--ids-file", "FILE", options.ids_file, "A .npy vector of ids");
+  ids->needs(add.NonEmpty("--rows-file", "FILE", options.rows_file, "A .npy array of their rows")
                  ->needs(ids));
   add.Integer("--if-revision", options.if_revision, 0, INT64_MAX,
               "Fail unless the version stands at this revision");
@@ -206,7 +183,7 @@ void Declare(Arguments& add, SynthOptions& options) {
   add.Integer("--max-rows", options.max_rows, 1, INT64_MAX, "Cap each table; 100000 makes 0.47 GB")
       ->required();
   add.Choice("--dtype", options.layout.dtype, kNumericTypes, "Default: float32");
-  add.Choice("--encoding", options.layout.encoding, kSynthEncodings, "Default: plain");
+  add.Choice("--encoding", options.layout.encoding, kAllEncodings, "Default: plain");
   add.Integer("--width", options.layout.width, 1, kMaxSynthWidth, "Columns")
       ->default_val(options.layout.width);
   add.Integer("--seed", options.seed, 0, INT64_MAX, "Of the values");
@@ -216,9 +193,9 @@ void Declare(Arguments& add, BenchOptions& options) {
   TrafficOptions& traffic = options.traffic;
   DeclareModel(add, traffic.model, traffic.version);
   CLI::Option* tables = add.Text("--table", options.tables, "May be repeated; default: all");
-  add.Filled("--traffic", "FILE", options.traffic_path,
-             "Describes each feature, as in\n"
-             R"({"features": [{"table": "item", "bags": 100, "bag_size": 1}]})")
+  add.NonEmpty("--traffic", "FILE", options.traffic_path,
+               "Describes each feature, as in\n"
+               R"({"features": [{"table": "item", "bags": 100, "bag_size": 1}]})")
       ->excludes(tables);
   add.Integer(
       "--batch", options.batch, 1, kMaxIdsPerRequest,
@@ -244,8 +221,8 @@ void Declare(Arguments& add, BenchOptions& options) {
                   ", with --rate and --stream " + std::to_string(kFixedRateStreams));
   add.Integer("--connections", options.connections, 1, kMostThreadsOrSockets, "To each server")
       ->default_val(options.connections);
-  CLI::Option* write = add.Filled("--write-requests", "FILE", options.requests_path,
-                                  "Measure nothing, but write ghz's data file");
+  CLI::Option* write = add.NonEmpty("--write-requests", "FILE", options.requests_path,
+                                    "Measure nothing, but write ghz's data file");
   add.Integer("--requests", options.requests, 1, 1'000'000, "How many to write")
       ->default_str(std::to_string(options.requests))
       ->needs(write);
@@ -281,14 +258,14 @@ void Declare(Arguments& add, Connection& connection) {
   add.Flag("--tls", connection.use_tls, "Use TLS; each of the next four implies it")
       ->envname("EMBAG_TLS");
   client::TlsOptions& tls = connection.tls;
-  add.Filled("--ca-file", "FILE", tls.ca_file, "The authorities to trust; default: the system's")
+  add.NonEmpty("--ca-file", "FILE", tls.ca_file, "The authorities to trust; default: the system's")
       ->envname("EMBAG_CA_FILE");
-  add.Filled("--cert-file", "FILE", tls.cert_file, "The client's certificate, for mutual TLS")
+  add.NonEmpty("--cert-file", "FILE", tls.cert_file, "The client's certificate, for mutual TLS")
       ->envname("EMBAG_CERT_FILE");
-  add.Filled("--key-file", "FILE", tls.key_file, "Its key")->envname("EMBAG_KEY_FILE");
-  add.Filled("--server-name", "NAME", tls.server_name, "In the server's certificate, if not HOST")
+  add.NonEmpty("--key-file", "FILE", tls.key_file, "Its key")->envname("EMBAG_KEY_FILE");
+  add.NonEmpty("--server-name", "NAME", tls.server_name, "In the server's certificate, if not HOST")
       ->envname("EMBAG_SERVER_NAME");
-  add.Filled("--token-file", "FILE", connection.token_file, "Holds the reader or the admin token")
+  add.NonEmpty("--token-file", "FILE", connection.token_file, "Holds the reader or the admin token")
       ->envname("EMBAG_TOKEN_FILE");
   add.Flag("--allow-plaintext-token", connection.allow_plaintext_token,
            "Send the token without TLS also beyond this machine")

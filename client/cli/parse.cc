@@ -8,7 +8,6 @@
 #include "absl/strings/str_split.h"
 #include "common/base/quote.h"
 #include "fmt/format.h"
-#include "fmt/ranges.h"
 
 namespace embag::cli {
 namespace {
@@ -21,10 +20,6 @@ bool ReadWhole(std::string_view text, T& value) {
   return result.ec == std::errc() && result.ptr == end;
 }
 
-absl::Status IsNot(std::string_view text, std::string_view expected) {
-  return absl::InvalidArgumentError(fmt::format("{} is not {}", Quote(text), expected));
-}
-
 // For where --text would have made it a key.
 absl::StatusOr<int64_t> ParseIdNotWord(std::string_view text) {
   absl::StatusOr<int64_t> id = ParseId(text);
@@ -32,15 +27,17 @@ absl::StatusOr<int64_t> ParseIdNotWord(std::string_view text) {
   return IsNot(text, "an integer; for text keys, add --text");
 }
 
+// Appends the list that `parse` finds in each argument to one of the result's vectors.
+template <class T, class Parser>
 absl::StatusOr<Ragged> ParseLists(const std::vector<std::string>& arguments,
-                                  absl::StatusOr<int64_t> (*parse)(std::string_view)) {
+                                  std::vector<T> Ragged::*items, Parser parse) {
   Ragged lists;
   for (const std::string& argument : arguments) {
-    std::vector<int64_t> list;
+    std::vector<T> list;
     if (argument != "-") {
-      EMBAG_ASSIGN_OR_RETURN(list, ParseList<int64_t>(argument, parse));
+      EMBAG_ASSIGN_OR_RETURN(list, parse(argument));
     }
-    lists.values.insert(lists.values.end(), list.begin(), list.end());
+    (lists.*items).insert((lists.*items).end(), list.begin(), list.end());
     lists.lengths.push_back(list.size());
   }
   return lists;
@@ -69,6 +66,10 @@ absl::StatusOr<std::vector<std::string>> SplitWords(std::string_view text) {
 }
 
 }  // namespace
+
+absl::Status IsNot(std::string_view text, std::string_view expected) {
+  return absl::InvalidArgumentError(fmt::format("{} is not {}", Quote(text), expected));
+}
 
 absl::StatusOr<int64_t> ParseInteger(std::string_view text, int64_t least, int64_t most) {
   int64_t value = 0;
@@ -100,12 +101,6 @@ absl::StatusOr<float> ParseFloat(std::string_view text) {
   return IsNot(text, "a number that float32 can hold");
 }
 
-absl::StatusOr<size_t> FindName(std::string_view text, std::span<const char* const> names) {
-  const auto found = std::find(names.begin(), names.end(), text);
-  if (found != names.end()) return found - names.begin();
-  return IsNot(text, fmt::format("one of {}", fmt::join(names, ", ")));
-}
-
 absl::StatusOr<std::vector<std::string_view>> SplitList(std::string_view text) {
   std::vector<std::string_view> items;
   for (const auto piece : absl::StrSplit(absl::string_view(text.data(), text.size()), ',')) {
@@ -121,24 +116,13 @@ absl::StatusOr<std::vector<int64_t>> ParseIntegers(std::string_view text) {
 }
 
 absl::StatusOr<Ragged> ParseRagged(const std::vector<std::string>& arguments) {
-  return ParseLists(arguments, [](std::string_view item) { return ParseInteger(item); });
+  return ParseLists(arguments, &Ragged::values, ParseIntegers);
 }
 
-absl::StatusOr<Ragged> ParseRaggedIds(const std::vector<std::string>& arguments) {
-  return ParseLists(arguments, ParseIdNotWord);
-}
-
-absl::StatusOr<Ragged> ParseRaggedWords(const std::vector<std::string>& arguments) {
-  Ragged ragged;
-  for (const std::string& argument : arguments) {
-    std::vector<std::string> words;
-    if (argument != "-") {
-      EMBAG_ASSIGN_OR_RETURN(words, SplitWords(argument));
-    }
-    ragged.words.insert(ragged.words.end(), words.begin(), words.end());
-    ragged.lengths.push_back(words.size());
-  }
-  return ragged;
+absl::StatusOr<Ragged> ParseBags(const std::vector<std::string>& arguments, bool text_keys) {
+  if (text_keys) return ParseLists(arguments, &Ragged::words, SplitWords);
+  return ParseLists(arguments, &Ragged::values,
+                    [](std::string_view text) { return ParseList<int64_t>(text, ParseIdNotWord); });
 }
 
 absl::StatusOr<Assignments> ParseAssignments(const std::vector<std::string>& arguments,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/time.h"
 #include "embag/kernels/data_type.h"
 #include "embag/kernels/status_macros.h"
@@ -30,16 +31,22 @@ absl::StatusOr<absl::Duration> ParseSeconds(std::string_view text, double least)
 // Any float32, also "nan" and "inf".
 absl::StatusOr<float> ParseFloat(std::string_view text);
 
-// The place of `text` among `names`.
-absl::StatusOr<size_t> FindName(std::string_view text, std::span<const char* const> names);
+// The error `"text" is not <expected>`.
+absl::Status IsNot(std::string_view text, std::string_view expected);
+
+// The names of `choices`, as in "sum, mean, max".
+template <class Enum, size_t kCount>
+std::string JoinNames(const Enum (&choices)[kCount]) {
+  return absl::StrJoin(choices, ", ", [](std::string* out, Enum each) { *out += Name(each); });
+}
 
 // The one of `choices` whose Name() is `text`.
 template <class Enum, size_t kCount>
 absl::StatusOr<Enum> ParseChoice(std::string_view text, const Enum (&choices)[kCount]) {
-  const char* names[kCount];
-  for (size_t i = 0; i < kCount; ++i) names[i] = Name(choices[i]);
-  EMBAG_ASSIGN_OR_RETURN(const size_t index, FindName(text, names));
-  return choices[index];
+  for (const Enum choice : choices) {
+    if (text == Name(choice)) return choice;
+  }
+  return IsNot(text, "one of " + JoinNames(choices));
 }
 
 // The items between the commas, without the spaces around them. None may be empty.
@@ -68,13 +75,13 @@ struct Ragged {
   std::vector<std::string_view> word_views() const { return {words.begin(), words.end()}; }
 };
 
-// One list for each argument, of which "-" is the empty one.
+// Parses each argument as one list of integers. The argument "-" is an empty list.
 absl::StatusOr<Ragged> ParseRagged(const std::vector<std::string>& arguments);
-// As ParseRagged, but by ParseId, and the error for a word names --text.
-absl::StatusOr<Ragged> ParseRaggedIds(const std::vector<std::string>& arguments);
-// A backslash makes the blank or punctuation mark after it part of the word. A blank at the start
-// or the end of a word must have one, since "a, b" could mean either.
-absl::StatusOr<Ragged> ParseRaggedWords(const std::vector<std::string>& arguments);
+
+// As ParseRagged, for lists of ids, or with `text_keys` for lists of words. A backslash makes the
+// space or punctuation mark after it part of the word. A space at the start or end of a word needs
+// a backslash, because otherwise it is unclear whether "a, b" holds "b" or " b".
+absl::StatusOr<Ragged> ParseBags(const std::vector<std::string>& arguments, bool text_keys);
 
 // Rows as they were typed. What their values mean depends on the table's type.
 struct Assignments {

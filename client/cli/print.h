@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "embag/client/tensor.h"
+#include "embag/client/results.h"
 
 namespace embag::cli {
 

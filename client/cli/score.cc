@@ -1,10 +1,8 @@
 #include "client/cli/score.h"
 
-#include <algorithm>
 #include <deque>
 
 #include "client/cli/print.h"
-#include "common/base/quote.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"
 #include "nlohmann/json.hpp"
@@ -85,14 +83,11 @@ absl::StatusOr<std::vector<QueryBag>> ParseQueryBags(const std::vector<std::stri
   std::vector<QueryBag> bags;
   for (const std::string& argument : arguments) {
     const size_t equals = argument.find('=');
-    if (equals == std::string::npos) {
-      return absl::InvalidArgumentError(Quote(argument) + " is not NAME=IDS, as in item=1,2,3");
-    }
+    if (equals == std::string::npos) return IsNot(argument, "NAME=IDS, as in item=1,2,3");
     const std::vector<std::string> list = {argument.substr(equals + 1)};
-    absl::StatusOr<Ragged> ids = text_keys ? ParseRaggedWords(list) : ParseRaggedIds(list);
-    if (!ids.ok() && !text_keys && ParseRaggedWords(list).ok()) {
-      return absl::InvalidArgumentError(
-          Quote(list[0]) + " is not a list of 64-bit ids; for text keys, add --text-query");
+    absl::StatusOr<Ragged> ids = ParseBags(list, text_keys);
+    if (!ids.ok() && !text_keys && ParseBags(list, /*text_keys=*/true).ok()) {
+      return IsNot(list[0], "a list of 64-bit ids; for text keys, add --text-query");
     }
     EMBAG_RETURN_IF_ERROR(ids.status());
     bags.push_back({argument.substr(0, equals), *std::move(ids)});

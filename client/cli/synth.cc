@@ -169,7 +169,7 @@ absl::StatusOr<SynthOptions> OptionsOf(const FileHeader& header) {
   const std::string width = declared(name + ".width", std::to_string(table->shape[1]));
   EMBAG_ASSIGN_OR_RETURN(layout.width, ParseInteger(width, 1, kMaxSynthWidth));
   EMBAG_ASSIGN_OR_RETURN(layout.encoding,
-                         ParseChoice(declared(name + ".encoding", "plain"), kSynthEncodings));
+                         ParseChoice(declared(name + ".encoding", "plain"), kAllEncodings));
   if (layout.encoding == Encoding::kPlain) layout.dtype = table->dtype;
   if (layout.dtype == DataType::kBool) return absl::NotFoundError(name);
   EMBAG_ASSIGN_OR_RETURN(options.seed, ParseInteger(declared(kSeedKey, "0"), 0));

@@ -10,8 +10,6 @@
 namespace embag::cli {
 
 inline constexpr int64_t kMaxSynthWidth = 1 << 20;
-inline constexpr Encoding kSynthEncodings[] = {Encoding::kPlain, Encoding::kRowwiseUint8,
-                                               Encoding::kRowwiseUint4, Encoding::kRowwiseUint2};
 
 struct SynthOptions {
   std::string path;

@@ -52,9 +52,9 @@ std::string TextOf(const json& value) {
 }
 
 absl::StatusOr<bool> ReadBool(const json& value) {
-  constexpr const char* kNames[] = {"false", "true"};
-  EMBAG_ASSIGN_OR_RETURN(const size_t index, FindName(TextOf(value), kNames));
-  return index == 1;
+  const std::string text = TextOf(value);
+  if (text != "false" && text != "true") return IsNot(text, "one of false, true");
+  return text == "true";
 }
 
 absl::StatusOr<BagSizes> ReadBagSizes(const json& value) {
@@ -100,7 +100,6 @@ absl::Status ReadFeature(const json& entry, bool concat, FeatureTraffic& feature
   feature.table = TextOf(entry["table"]);
   for (const auto& [key, value] : entry.items()) {
     if (key == "table" || value.is_null()) continue;
-
     EMBAG_RETURN_IF_ERROR(Annotate(Quote(key), ReadSetting(key, value, feature)));
   }
   if (feature.shared && (!concat || feature.bags != 1)) {

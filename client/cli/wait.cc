@@ -17,14 +17,46 @@
 namespace embag::cli {
 namespace {
 
-constexpr absl::Duration kBetweenRounds = absl::Milliseconds(50);
-// Enough for a live server to answer the last try, which then names the real cause.
-constexpr absl::Duration kShortestAsk = absl::Milliseconds(500);
-// So that the name is looked up again, and a replica that has gone is no longer waited for.
-constexpr absl::Duration kLongestAsk = absl::Seconds(5);
+constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
+// Long enough for a live server to answer the last try, so that the error names the real cause.
+constexpr absl::Duration kShortestTry = absl::Milliseconds(500);
+// After this long the name is resolved again, so a replica that has gone is no longer waited for.
+constexpr absl::Duration kLongestTry = absl::Seconds(5);
+
+class Countdown {
+ public:
+  explicit Countdown(absl::Duration time) : end_(Clock::now() + absl::ToChronoNanoseconds(time)) {}
+
+  // Negative once the time is up.
+  absl::Duration left() const { return absl::FromChrono(end_ - Clock::now()); }
+  bool expired() const { return left() <= absl::ZeroDuration(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  const Clock::time_point end_;
+};
+
+struct HealthAnswer {
+  const char* name;  // The status's name in gRPC's health protocol.
+  absl::Status status;
+};
+
+HealthAnswer AskHealth(const Connection& connection, const std::string& service,
+                       absl::Duration timeout) {
+  // A new client connects at once, where an old one would be backing off.
+  const absl::StatusOr<client::Health> health =
+      connection.Open().CheckHealth(service, {.timeout = timeout});
+  if (absl::IsNotFound(health.status())) {
+    return {"SERVICE_UNKNOWN", absl::NotFoundError("the server has no service " + Quote(service))};
+  }
+  if (!health.ok()) return {"UNKNOWN", health.status()};
+  if (*health == client::Health::kServing) return {"SERVING"};
+  return {"NOT_SERVING", absl::UnavailableError("NOT_SERVING")};
+}
 
 // Why `model` is not what is waited for, or else nothing.
-std::string WhatLacks(const client::ModelInfo& model, const WaitOptions& wanted) {
+std::string WhyNotReady(const client::ModelInfo& model, const WaitOptions& wanted) {
   if (wanted.version == 0) return model.versions.empty() ? "no version is loaded" : "";
   const auto found =
       std::ranges::find(model.versions, wanted.version, &client::VersionInfo::version);
@@ -46,12 +78,12 @@ absl::Status CheckReplica(const Connection& replica, const WaitOptions& wanted) 
   const auto model = std::ranges::find(*models, wanted.model, &client::ModelInfo::name);
   if (model == models->end())
     return absl::UnavailableError("it has no model " + Quote(wanted.model));
-  std::string lack = WhatLacks(*model, wanted);
-  if (lack.empty()) return absl::OkStatus();
+  std::string reason = WhyNotReady(*model, wanted);
+  if (reason.empty()) return absl::OkStatus();
   for (const client::LoadFailure& failure : model->failures) {
-    if (failure.version == wanted.version || failure.version == 0) lack += "; " + failure.message;
+    if (failure.version == wanted.version || failure.version == 0) reason += "; " + failure.message;
   }
-  return absl::UnavailableError(lack);
+  return absl::UnavailableError(reason);
 }
 
 class Waiter {
@@ -59,9 +91,7 @@ class Waiter {
   Waiter(const Connection& connection, const WaitOptions& wanted)
       : connection_(connection), wanted_(wanted), target_(Target::Parse(connection.address)) {}
 
-  absl::Duration left() const {
-    return connection_.timeout - absl::FromChrono(std::chrono::steady_clock::now() - start_);
-  }
+  bool expired() const { return countdown_.expired(); }
 
   // The number of replicas, if all are ready. A name's IPv4 and IPv6 addresses are taken for the
   // same servers, which need not listen on both.
@@ -88,13 +118,13 @@ class Waiter {
   }
 
  private:
-  absl::Duration patience() const { return std::clamp(left(), kShortestAsk, kLongestAsk); }
-
   DnsLookup::Result FindReplicas() const {
     if (target_.host.empty()) return target_.addresses;
     DnsLookup lookup(target_);
     while (!lookup.Poll()) {
-      if (left() < -kShortestAsk) return absl::UnavailableError("its name server does not answer");
+      if (countdown_.left() < -kShortestTry) {
+        return absl::UnavailableError("the DNS name server does not answer");
+      }
       absl::SleepFor(absl::Milliseconds(1));
     }
     return *lookup.Poll();
@@ -104,7 +134,7 @@ class Waiter {
     if (ready_.contains(address)) return absl::OkStatus();
     Connection replica = connection_;
     replica.address = address;
-    replica.timeout = patience();
+    replica.timeout = std::clamp(countdown_.left(), kShortestTry, kLongestTry);
     if (replica.UsesTls() && replica.tls.server_name.empty())
       replica.tls.server_name = target_.host;
     const absl::Status status = CheckReplica(replica, wanted_);
@@ -115,15 +145,29 @@ class Waiter {
   const Connection& connection_;
   const WaitOptions& wanted_;
   const Target target_;
-  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  const Countdown countdown_{connection_.timeout};
   std::set<std::string> ready_;
 };
 
 }  // namespace
 
+absl::Status RunHealth(const Connection& connection, const HealthOptions& options) {
+  for (const Countdown countdown(options.wait);; absl::SleepFor(kPollInterval)) {
+    const absl::Duration timeout =
+        options.wait == absl::ZeroDuration()
+            ? connection.timeout
+            : std::min(connection.timeout, std::max(countdown.left(), kShortestTry));
+    const auto [name, status] = AskHealth(connection, options.service, timeout);
+    if (!status.ok() && !countdown.expired()) continue;
+    if (options.json) fmt::print("{{\"status\": \"{}\"}}\n", name);
+    if (!options.json && status.ok()) fmt::print("{}\n", name);
+    return status;
+  }
+}
+
 absl::Status RunWait(const Connection& connection, const WaitOptions& options) {
   if (options.model.empty()) return absl::InvalidArgumentError("the model's name is empty");
-  for (Waiter waiter(connection, options);; absl::SleepFor(kBetweenRounds)) {
+  for (Waiter waiter(connection, options);; absl::SleepFor(kPollInterval)) {
     const absl::StatusOr<size_t> replicas = waiter.AskAll();
     if (replicas.ok()) {
       fmt::print("ready on {} replica{}\n", *replicas, *replicas == 1 ? "" : "s");
@@ -135,7 +179,7 @@ absl::Status RunWait(const Connection& connection, const WaitOptions& options) {
         !absl::IsCancelled(status)) {
       return status;
     }
-    if (waiter.left() > absl::ZeroDuration()) continue;
+    if (!waiter.expired()) continue;
     return absl::UnavailableError(fmt::format("not ready after {} s: {}",
                                               absl::ToDoubleSeconds(connection.timeout),
                                               std::string(status.message())));

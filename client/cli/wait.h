@@ -1,3 +1,4 @@
+// The commands that poll a server until it is ready.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +9,15 @@
 #include "client/cli/connection.h"
 
 namespace embag::cli {
+
+struct HealthOptions {
+  std::string service;
+  absl::Duration wait;  // How long to keep asking.
+  bool json = false;
+};
+
+// OK only if the server says SERVING.
+absl::Status RunHealth(const Connection& connection, const HealthOptions& options);
 
 inline constexpr absl::Duration kDefaultWait = absl::Minutes(10);  // A large version loads slowly.
 

@@ -1,5 +1,6 @@
 #include "embag/client/client.h"
 
+#include <optional>
 #include <utility>
 
 #include "common/api/codec.h"
@@ -36,10 +37,8 @@ LookupStream Client::OpenLookupStream(const CallOptions& options) const {
 
 absl::StatusOr<LookupResult> Client::Lookup(const LookupRequest& request,
                                             const CallOptions& options) const {
-  if (merger_ && ForkStatus().ok()) {
-    if (const auto key = merger_->KeyOf(request, options))
-      return merger_->Run(*key, request, options);
-  }
+  const auto key = merger_ ? merger_->KeyOf(request, options) : std::nullopt;
+  if (key) return merger_->Run(*key, request, options);
   return internal::kLookup.Run(transport_.get(), request, options);
 }
 
@@ -84,11 +83,8 @@ absl::StatusOr<UpdateRowsResult> Client::UpdateRows(const UpdateRowsRequest& req
 
 void Client::LookupAsync(const LookupRequest& request, Callback<LookupResult> done,
                          const CallOptions& options) const {
-  if (merger_ && ForkStatus().ok()) {
-    if (const auto key = merger_->KeyOf(request, options)) {
-      return merger_->Start(*key, request, std::move(done), options);
-    }
-  }
+  const auto key = merger_ ? merger_->KeyOf(request, options) : std::nullopt;
+  if (key) return merger_->Start(*key, request, std::move(done), options);
   internal::kLookup.Start(transport_.get(), request, std::move(done), options);
 }
 

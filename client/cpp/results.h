@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "embag/api/results.h"
-#include "embag/client/tensor.h"
+#include "embag/api/tensor.h"
 
 namespace embag::client {
 
@@ -17,6 +17,7 @@ using api::ReduceRowsResult;
 using api::ScoreResult;
 using api::ShardInfo;
 using api::TableInfo;
+using api::Tensor;
 using api::UpdateRowsResult;
 using api::VersionInfo;
 

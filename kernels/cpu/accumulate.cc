@@ -115,7 +115,7 @@ class Walk {
     step_.offsets = offsets;
     step_.rows = get_rows_ == nullptr ? task_->bags.rows.data() + offsets.front()
                                       : (*get_rows_)(offsets.front(), rows);
-    step_.weights = WeightsFrom(task_->bags, offsets.front());
+    step_.weights = task_->bags.WeightsFrom(offsets.front());
     step_.ahead = lookahead_.Advance(rows, row_bytes_);
     unchecked_bytes_ += rows * std::max(row_bytes_, kCacheLineBytes) +
                         (std::ssize(offsets) - 1) * accumulator_bytes_;

@@ -76,7 +76,7 @@ void Finish(const PoolTask& task, int64_t begin, int64_t end, std::byte* accumul
     Accumulator* const row = row_of(bag);
     if (task.pooling != Pooling::kSum) {
       const int64_t first = bags.offsets[bag];
-      const auto divisor = Divisor<Accumulator>(task.pooling, cpu::WeightsFrom(bags, first),
+      const auto divisor = Divisor<Accumulator>(task.pooling, bags.WeightsFrom(first),
                                                 bags.offsets[bag + 1] - first);
       if (divisor != 1) Divide(row, width, divisor);
     }

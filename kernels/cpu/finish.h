@@ -9,10 +9,6 @@
 
 namespace embag::cpu {
 
-inline const float* WeightsFrom(const Bags& bags, int64_t row) {
-  return bags.weights == nullptr ? nullptr : bags.weights + row;
-}
-
 inline std::byte* ResultOf(const PoolTask& task, int64_t bag) {
   return task.out.data + bag * task.out.stride_bytes;
 }

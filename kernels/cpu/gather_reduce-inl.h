@@ -8,9 +8,6 @@
 #define EMBAG_KERNELS_CPU_GATHER_REDUCE_INL_H_
 #endif
 
-#include <type_traits>
-
-#include "absl/strings/str_cat.h"
 #include "embag/kernels/cpu/accumulate-inl.h"
 #include "embag/kernels/cpu/gather_reduce.h"
 #include "embag/kernels/gather_reduce_checks.h"
@@ -32,14 +29,7 @@ template <class Format, class Reduce>
 absl::Status GatherReduceWith(const TableView& table, const IdBags& bags, const Reduce& reduce,
                               Widened<typename Format::Value> init, const MutableTensorView& out,
                               const Context& context = {}) {
-  const auto is_format = [](auto format) {
-    return std::is_same_v<decltype(format), std::type_identity<Format>>;
-  };
-  if (!VisitRowFormat(table.layout, is_format)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the table is ", Name(table.layout.encoding), " ", Name(table.layout.dtype),
-                     ", but this call was compiled for another row format"));
-  }
+  EMBAG_RETURN_IF_ERROR(CheckRowFormat<Format>(table.layout));
   EMBAG_RETURN_IF_ERROR(CheckGatherReduce(table, bags, out));
   cpu::AccumulatePlan plan{
       .accumulate = AccumulateRows<Format, decltype(init), Reduce, Tiles::kAll>, .reduce = &reduce};

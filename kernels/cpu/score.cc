@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cmath>
 #include <limits>
 #include <mutex>
 #include <numeric>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "embag/kernels/best_matches.h"
 #include "embag/kernels/cpu/score_loops.h"
 #include "embag/kernels/cpu/score_tiles.h"
 #include "embag/kernels/status_macros.h"
@@ -17,24 +17,12 @@
 namespace embag {
 namespace {
 
-// One query's best matches so far. All threads share it, since few rows reach its floor.
-struct BestMatches {
-  static constexpr auto kIsBetter = [](const Match& a, const Match& b) {
-    return Match::IsBetter(a, b);
-  };
-
-  // Cutting 2 k down to k costs a constant for each match, where a heap would cost log k.
-  void Cut(int64_t k) {
-    std::nth_element(matches.begin(), matches.begin() + k - 1, matches.end(), kIsBetter);
-    matches.resize(k);
-    worst = matches.back();
-    floor.store(worst->score, std::memory_order_relaxed);
-  }
-
-  std::atomic<float> floor = -std::numeric_limits<float>::infinity();
-  std::mutex mutex;            // Guards the rest.
-  std::optional<Match> worst;  // Of those that the last cut left.
-  std::vector<Match> matches;
+// All threads share one of these for each query. Few rows reach the floor, so the lock is rarely
+// taken.
+struct SharedBest {
+  std::atomic<float> floor = -std::numeric_limits<float>::infinity();  // A copy of matches.floor().
+  std::mutex mutex;                                                    // Guards `matches`.
+  BestMatches matches{1};
 };
 
 // Has `run` do the task of scoring all of `table`.
@@ -77,8 +65,11 @@ Matches TopK(const ScoreTask& task, int64_t k, std::optional<IsExcluded> is_excl
   Matches results(task.query_count);
   k = std::min(k, task.places);
   if (k <= 0) return results;
-  std::vector<BestMatches> best(task.query_count);
-  for (BestMatches& each : best) each.matches.reserve(std::min(2 * k, task.places));
+  std::vector<SharedBest> best(task.query_count);
+  for (SharedBest& each : best) {
+    each.matches = BestMatches(k);
+    each.matches.Reserve(std::min(2 * k, task.places));
+  }
   const auto find = cpu::ScoreLoopsFor(task.layout).find;
   cpu::ForEachScoreTile(task, context, [&](const cpu::ScoreTile& tile) {
     const auto floor_of = [&](int64_t q) {
@@ -95,23 +86,20 @@ Matches TopK(const ScoreTask& task, int64_t k, std::optional<IsExcluded> is_excl
       const int64_t row = tile.stride == 1 ? hit : hit / cpu::kPanelQueries;
       if (row >= tile.rows) break;
       const int64_t query = tile.first_query + hit - row * tile.stride;
-      BestMatches& own = best[query];
+      SharedBest& own = best[query];
       if (lock.mutex() != &own.mutex) {
         lock = {};
         lock = std::unique_lock(own.mutex);
       }
       const Match match{tile.scores[hit], tile.labels[row]};
-      if (own.worst && !Match::IsBetter(match, *own.worst)) continue;
+      if (!own.matches.Wants(match)) continue;
       if (is_excluded && (*is_excluded)(query, match.label)) continue;
-      own.matches.push_back(match);
-      if (std::ssize(own.matches) == 2 * k) own.Cut(k);
+      if (own.matches.Add(match)) own.floor.store(own.matches.floor(), std::memory_order_relaxed);
     }
   });
   for (int64_t q = 0; q < task.query_count; ++q) {
     if (q % 64 == 0 && context.Abandoned()) break;
-    if (std::ssize(best[q].matches) > k) best[q].Cut(k);
-    results[q] = std::move(best[q].matches);
-    std::ranges::sort(results[q], BestMatches::kIsBetter);
+    results[q] = std::move(best[q].matches).Take();
   }
   return results;
 }

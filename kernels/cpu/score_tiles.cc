@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <span>
 #include <vector>
 
 #include "embag/kernels/cpu/score_loops.h"
@@ -29,12 +30,6 @@ constexpr int64_t kBatchUnits = 64;
 
 // In place of the inverse length of a row whose products may leave the range of a float.
 constexpr float kExtremeLength = -1;
-
-double InverseLength(const float* values, int64_t width) {
-  const double squares = std::transform_reduce(values, values + width, 0.0, std::plus(),
-                                               [](double value) { return value * value; });
-  return squares == 0 ? 0 : 1 / std::sqrt(squares);
-}
 
 // How one task is run, with its queries as the loops read them. Constant once it is made.
 class TileScorer {
@@ -106,10 +101,9 @@ class TileScorer {
     std::vector<float> query(width_);
     if (stride_ > 1) queries_.resize(RoundUp(task_.query_count, stride_) * width_);
     for (int64_t q = 0; q < task_.query_count; ++q) {
-      const float* const given = task_.queries + q * task_.layout.width;
-      const double factor =
-          task_.metric == Metric::kCosine ? InverseLength(given, task_.layout.width) : 1;
-      std::transform(given, given + task_.layout.width, query.begin(),
+      const std::span given(task_.queries + q * task_.layout.width, task_.layout.width);
+      const double factor = task_.metric == Metric::kCosine ? InverseLength(given) : 1;
+      std::transform(given.begin(), given.end(), query.begin(),
                      [&](float value) { return static_cast<float>(value * factor); });
       if (stride_ == 1) loops_.arrange(query.data(), width_, queries_);
       for (int64_t c = 0; stride_ > 1 && c < width_; ++c) {
@@ -155,7 +149,7 @@ class TileScorer {
       // Outside these bounds, squares may have overflowed or been lost.
       const bool is_exact = out[i] > 1e-30F && out[i] < 1e30F;
       const auto* const row = reinterpret_cast<const float*>(block.rows[i]);
-      const bool is_zero = !is_exact && InverseLength(row, width_) == 0;
+      const bool is_zero = !is_exact && InverseLength(std::span(row, width_)) == 0;
       out[i] = is_exact ? 1 / std::sqrt(out[i]) : is_zero ? 0 : kExtremeLength;
     }
   }

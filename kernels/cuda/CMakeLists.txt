@@ -8,7 +8,6 @@ embag_library(cuda UNITY
     row_reduce_pieces.cc
     scatter_pieces.cc
     score_pieces.cc
-    score_selection.cc
   PUBLIC embag::kernels)
 
 if(NOT EMBAG_CUDA)

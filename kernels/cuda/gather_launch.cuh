@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "embag/kernels/cuda/gather.cuh"
 #include "embag/kernels/cuda/rows.cuh"

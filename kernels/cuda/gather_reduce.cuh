@@ -10,6 +10,7 @@
 #include "embag/kernels/cuda/rows.cuh"
 #include "embag/kernels/element/combine.h"
 #include "embag/kernels/element/gather.h"
+#include "embag/kernels/status_macros.h"
 #include "embag/kernels/views.h"
 
 namespace embag::cuda {
@@ -114,12 +115,7 @@ absl::Status GatherReduceWith(Launcher& launcher, const TableView& table,
                               Output* out, int64_t* first_bad) {
   static_assert(std::is_same_v<Id, int32_t> || std::is_same_v<Id, int64_t>);
   const RowLayout& layout = table.layout;
-  if (!VisitRowFormat(layout,
-                      []<class F>(std::type_identity<F>) { return std::is_same_v<F, Format>; })) {
-    return absl::InvalidArgumentError(absl::StrCat("the table is ", Name(layout.encoding), " ",
-                                                   Name(layout.dtype),
-                                                   ", which is not the format that was named"));
-  }
+  EMBAG_RETURN_IF_ERROR(CheckRowFormat<Format>(layout));
   const int64_t bag_size = bags.bags > 0 ? bags.id_count / bags.bags : 0;
   if (bags.bags < 0 || bags.id_count < 0 ||
       (bags.offsets == nullptr && bag_size * bags.bags != bags.id_count)) {

@@ -55,7 +55,7 @@ const double* StageDivisors(const PoolPart& part, Staging& staging) {
   for (int64_t i = 0; i < part.bags; ++i) {
     const int64_t begin = task.bags.offsets[part.first_bag + i];
     const int64_t count = task.bags.offsets[part.first_bag + i + 1] - begin;
-    const float* const weights = task.bags.weights == nullptr ? nullptr : task.bags.weights + begin;
+    const float* const weights = task.bags.WeightsFrom(begin);
     divisors.host[i] = in_double ? Divisor<double>(task.pooling, weights, count)
                                  : Divisor<float>(task.pooling, weights, count);
   }

@@ -1,7 +1,6 @@
 #include "embag/kernels/cuda/row_reduce_pieces.h"
 
 #include <algorithm>
-#include <type_traits>
 
 #include "embag/kernels/status_macros.h"
 
@@ -11,7 +10,7 @@ namespace {
 int64_t TotalBytes(const RowLayout& layout) { return SizeOf(WidenedType(layout.dtype)); }
 
 // Whether each of the rows can be read in vectors from every multiple of their size.
-bool AreAlignedForReduce(const reduce::Rows& rows) {
+bool AreAlignedForVectors(const reduce::Rows& rows) {
   const RowLayout& layout = rows.table.layout;
   const bool plain = layout.encoding == Encoding::kPlain;
   // The size of a quantised row places its scale and bias, too.
@@ -72,7 +71,7 @@ RowReducePieces::RowReducePieces(const reduce::Call& call, int64_t row_count, bo
     : rows_{.layout = call.rows.table.layout,
             .table = call.rows.table.data,
             .row_bytes = call.rows.table.layout.row_bytes(),
-            .aligned = AreAlignedForReduce(call.rows),
+            .aligned = AreAlignedForVectors(call.rows),
             .across_rows = across_rows,
             .outers_per_row = across_rows || row_count == 0 ? 1 : call.geometry.outer / row_count,
             .inner = call.geometry.inner},

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <type_traits>
 
 #include "embag/kernels/cuda/rows.cuh"
 #include "embag/kernels/cuda/stream_launcher.cuh"

@@ -1,8 +1,6 @@
 #include "embag/kernels/cuda/score_pieces.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -36,9 +34,7 @@ int64_t BytesReadPerRow(const RowLayout& layout, int64_t queries) {
 }
 
 void ScaleToUnitLength(std::span<float> query) {
-  const double squares = std::transform_reduce(query.begin(), query.end(), 0.0, std::plus(),
-                                               [](double value) { return value * value; });
-  const double factor = squares == 0 ? 0 : 1 / std::sqrt(squares);
+  const double factor = InverseLength(query);
   for (float& value : query) value = static_cast<float>(value * factor);
 }
 
@@ -135,7 +131,7 @@ void ScorePieces::ChooseQueries(Scan& scan, int64_t input_bytes, int64_t output_
       std::min(input_bytes / 2 / QueryBytes(job.task.layout), output_bytes / (64 * kScoreBytes));
   scan.queries = std::clamp<int64_t>(fitting, 1, job.task.query_count - scan.first_query);
   scan.hits_per_row = static_cast<double>(scan.queries);
-  if (job.k > 0) scan.selections.assign(scan.queries, ScoreSelection(job.k));
+  if (job.k > 0) scan.best.assign(scan.queries, BestMatches(job.k));
 }
 
 ScorePieces::Part ScorePieces::PlanPart(Scan& scan, int64_t input_bytes, int64_t output_bytes) {
@@ -200,10 +196,10 @@ void ScorePieces::StageQueries(const Part& part, Staging& staging, ScoreLaunch& 
   for (int64_t q = 0; launch.metric == Metric::kCosine && q < scan.queries; ++q) {
     ScaleToUnitLength(queries.host.subspan(q * width, width));
   }
-  const auto floors = staging.Reserve<float>(std::ssize(scan.selections));
+  const auto floors = staging.Reserve<float>(std::ssize(scan.best));
   std::ranges::transform(
-      scan.selections, floors.host.begin(),
-      scan.in_run() ? &ScoreSelection::floor_for_higher_labels : &ScoreSelection::floor);
+      scan.best, floors.host.begin(),
+      scan.in_run() ? &BestMatches::floor_for_higher_labels : &BestMatches::floor);
   launch.queries = queries.device;
   launch.query_count = static_cast<int32_t>(scan.queries);
   launch.floors = floors.device;
@@ -214,12 +210,12 @@ void ScorePieces::TakeScore(const Part& part, int64_t query, int64_t row, float 
   const ScoreJob& job = *scan.job;
   const int64_t place = scan.next_place + row;
   const Match match = {score, scan.in_run() ? job.run.LabelOf(place) : part.listed.labels[row]};
-  if (job.k > 0 && !scan.selections[query].Wants(match)) return;
+  if (job.k > 0 && !scan.best[query].Wants(match)) return;
   if (scan.in_run() && std::ranges::binary_search(job.run.skipped, place)) return;
   if (job.k == 0) {
     job.out[(scan.first_query + query) * job.stride + match.label] = score;
   } else if (!job.is_excluded || !(*job.is_excluded)(scan.first_query + query, match.label)) {
-    scan.selections[query].Add(match);
+    scan.best[query].Add(match);
   }
 }
 
@@ -241,12 +237,12 @@ void ScorePieces::Advance(Scan& scan, int64_t places) {
   const ScoreJob& job = *scan.job;
   scan.next_place += places;
   if (scan.next_place == scan.places()) {
-    for (size_t q = 0; q < scan.selections.size(); ++q) {
-      job.matches[scan.first_query + q] = std::move(scan.selections[q]).Take();
+    for (size_t q = 0; q < scan.best.size(); ++q) {
+      job.matches[scan.first_query + q] = std::move(scan.best[q]).Take();
     }
     scan = {.job = &job, .first_query = scan.first_query + scan.queries};
   } else if (job.k > 0) {
-    for (ScoreSelection& selection : scan.selections) selection.Cut();
+    for (BestMatches& best : scan.best) best.Cut();
     // If rows come in no special order, k of every `next_place` beat the floor. For a small k
     // that varies widely.
     const double hits = 2.0 * static_cast<double>(job.k) + 16;

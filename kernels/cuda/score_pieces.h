@@ -9,9 +9,9 @@
 #include <span>
 #include <vector>
 
+#include "embag/kernels/best_matches.h"
 #include "embag/kernels/cuda/pieces.h"
 #include "embag/kernels/cuda/score_job.h"
-#include "embag/kernels/cuda/score_selection.h"
 #include "embag/kernels/cuda/staging.h"
 
 namespace embag::cuda {
@@ -42,10 +42,10 @@ class ScorePieces final : public Pieces {
 
     const ScoreJob* job = nullptr;
     int64_t first_query = 0;
-    int64_t queries = 0;      // 0 until they are chosen.
-    int64_t next_place = 0;   // The run's rows come first.
-    double hits_per_row = 0;  // More than the device is likely to report.
-    std::vector<ScoreSelection> selections;
+    int64_t queries = 0;            // 0 until they are chosen.
+    int64_t next_place = 0;         // The run's rows come first.
+    double hits_per_row = 0;        // More than the device is likely to report.
+    std::vector<BestMatches> best;  // One for each of the queries, in TopK only.
   };
 
   // What one piece does for a scan.

@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "embag/kernels/element/host_device.h"
 #include "embag/kernels/row_layout.h"
 
@@ -82,6 +84,16 @@ decltype(auto) VisitRowFormat(const RowLayout& layout, Visitor&& visit) {
   return VisitDataType(layout.dtype, [&]<class T>(T) -> decltype(auto) {
     return visit(std::type_identity<PlainRow<T>>{});
   });
+}
+
+// INVALID_ARGUMENT unless `Format` is the format of `layout`.
+template <class Format>
+absl::Status CheckRowFormat(const RowLayout& layout) {
+  const auto is_format = []<class F>(std::type_identity<F>) { return std::is_same_v<F, Format>; };
+  if (VisitRowFormat(layout, is_format)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the table is ", Name(layout.encoding), " ", Name(layout.dtype),
+                   ", but this call was compiled for another row format"));
 }
 
 }  // namespace embag

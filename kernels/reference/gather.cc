@@ -8,10 +8,6 @@
 namespace embag::reference {
 namespace {
 
-int64_t IndexAt(const TensorView& indices, int64_t position) {
-  return VisitIndices(indices, [&](const auto* values) -> int64_t { return values[position]; });
-}
-
 // out[to] = data[from], with both flattened.
 void MoveElement(const TensorView& data, int64_t from, const MutableTensorView& out, int64_t to) {
   const int64_t width = data.shape.back();

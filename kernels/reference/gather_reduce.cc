@@ -19,7 +19,7 @@ void ReduceBags(const TableView& table, const IdBags& bags, const CheckedReducti
   for (int64_t i = 0; i < out.shape[0] * width; ++i) {
     auto result = how.InitAs<Accumulator>();
     for (int64_t j = BagStart(bags, i / width); j < BagStart(bags, i / width + 1); ++j) {
-      const int64_t id = VisitIds(bags.ids, [&](const auto* ids) -> int64_t { return ids[j]; });
+      const int64_t id = IndexAt(bags.ids, j);
       const Format row(table.data + id * table.layout.row_bytes(), width);
       result = combine::Visit(how.pooling, [&](auto step) {
         return step(result, Convert<Accumulator>(row[i % width]));

@@ -25,7 +25,7 @@ template <class Accumulator>
 Accumulator PoolColumn(const PoolTask& task, int64_t bag, int64_t column) {
   const int64_t begin = task.bags.offsets[bag];
   const int64_t count = task.bags.offsets[bag + 1] - begin;
-  const float* const weights = task.bags.weights == nullptr ? nullptr : task.bags.weights + begin;
+  const float* const weights = task.bags.WeightsFrom(begin);
   Accumulator result = combine::InitOf(task.pooling);
   for (int64_t i = 0; i < count; ++i) {
     const auto value = ValueAt<Accumulator>(task, task.bags.rows[begin + i], column);

@@ -1,4 +1,4 @@
-#include "embag/client/tensor.h"
+#include "embag/api/tensor.h"
 
 #include <optional>
 

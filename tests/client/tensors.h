@@ -1,10 +1,9 @@
 #pragma once
 
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "embag/client/tensor.h"
+#include "embag/client/results.h"
 
 namespace embag::client {
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "embag/client/internal/fork_guard.h"
 #include "embag/client/internal/merged_lookup.h"
 #include "embag/client/internal/methods.h"
 #include "grpcpp/alarm.h"
@@ -32,15 +33,15 @@ struct LookupMerger::Batch {
 
   // `merged` is absent if the call failed.
   void End(std::optional<LookupResult> merged) {
-    std::vector<std::shared_ptr<grpc::Alarm>> to_ring;
+    std::vector<std::shared_ptr<grpc::Alarm>> to_fire;
     {
       const std::lock_guard lock(mutex);
       result = std::move(merged);
       ended = true;
-      to_ring.swap(alarms);
+      to_fire.swap(alarms);
     }
     changed.notify_all();
-    for (const std::shared_ptr<grpc::Alarm>& alarm : to_ring) alarm->Cancel();
+    for (const std::shared_ptr<grpc::Alarm>& alarm : to_fire) alarm->Cancel();
   }
 
   const std::string key;
@@ -77,8 +78,8 @@ std::optional<std::string> LookupMerger::KeyOf(const LookupRequest& request,
                                                const CallOptions& options) const {
   // Headers, such as a trace's, describe one call. A group that is waited on late could not send
   // its lookup again in time.
-  if (!options.metadata.empty() || options.group != nullptr || options.stop.stop_requested() ||
-      !transport_.status().ok() ||
+  if (!ForkStatus().ok() || !options.metadata.empty() || options.group != nullptr ||
+      options.stop.stop_requested() || !transport_.status().ok() ||
       options.timeout.value_or(transport_.timeout()) <= absl::ZeroDuration()) {
     return std::nullopt;
   }
@@ -188,16 +189,10 @@ void LookupMerger::Send(const std::shared_ptr<Batch>& batch, uint64_t call) {
   };
   std::unique_lock lock(batch->mutex);
   const CallOptions options = Until(batch->deadline, batch->options);
-  absl::Status status = batch->callers > 0 ? absl::OkStatus() : absl::CancelledError();
+  const bool is_wanted = batch->callers > 0;
   lock.unlock();
-  const absl::StatusOr<grpc::ByteBuffer> bytes = status.ok() ? api::Encode(request) : status;
-  status =
-      bytes.ok() ? transport_.StartOn(loop_, kLookup.name, *bytes, done, options) : bytes.status();
-  if (status.ok()) return;
-  loop_.Post([status, done = std::move(done)] {
-    grpc::ByteBuffer none;
-    done(status, none);
-  });
+  transport_.Start(loop_, kLookup.name, is_wanted ? api::Encode(request) : absl::CancelledError(),
+                   std::move(done), options);
 }
 
 std::optional<absl::StatusOr<LookupResult>> LookupMerger::Leave(const Caller& caller,

@@ -9,7 +9,6 @@
 #include <unordered_map>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
 #include "embag/client/internal/completion_loop.h"
 #include "embag/client/internal/transport.h"
 #include "embag/client/options.h"

@@ -7,6 +7,8 @@
 #include <span>
 #include <utility>
 
+#include "embag/kernels/shape.h"
+
 namespace embag::client::internal {
 namespace {
 
@@ -83,7 +85,7 @@ class RowCopier {
  public:
   // The room that Copy takes. It keeps the next tensor aligned.
   static size_t RoomFor(const Tensor& tensor, size_t rows) {
-    return (rows * RowBytes(tensor) + 7) & ~size_t{7};
+    return RoundUp(rows * RowBytes(tensor), 8);
   }
 
   explicit RowCopier(size_t room) : block_(new std::byte[room]), next_(block_.get()) {}
@@ -156,7 +158,7 @@ size_t MergedLookup::Add(const LookupRequest& request) {
     AppendAll(column.lengths, feature.lengths);
     column.lengths.resize(part.first_bag + part.bags, feature.bag_size);
     column.one_bag_size &= feature.bag_size == settings_.features[i].bag_size;
-    column.one_id_a_bag &= part.ids == part.bags;
+    column.one_id_per_bag &= part.ids == part.bags;
     bytes_ += ArrayBytes(feature);
   }
   return parts_.size() / columns_.size() - 1;
@@ -172,7 +174,7 @@ LookupRequest MergedLookup::Seal() {
     Feature& feature = request.features[i];
     // The model may declare the pooling "none", and only the number of rows in the reply shows
     // that. Where the ids are as many as the bags, one more empty bag keeps the two cases apart.
-    if (!request.concat && !column.one_id_a_bag && column.id_count() == column.lengths.size()) {
+    if (!request.concat && !column.one_id_per_bag && column.id_count() == column.lengths.size()) {
       column.lengths.push_back(0);
     }
     if (!column.one_bag_size) feature.bag_size = 0;

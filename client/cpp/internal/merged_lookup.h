@@ -55,8 +55,8 @@ class MergedLookup {
     std::vector<std::string_view> keys;
     std::vector<uint32_t> lengths;
     std::vector<float> weights;
-    bool one_bag_size = true;  // All have the `bag_size` of the first.
-    bool one_id_a_bag = true;  // Each has as many ids as bags.
+    bool one_bag_size = true;    // All have the `bag_size` of the first.
+    bool one_id_per_bag = true;  // Each has as many ids as bags.
 
     size_t id_count() const { return ids.size() + keys.size(); }
   };

@@ -36,9 +36,8 @@ struct Method {
                                  const absl::Status& status, grpc::ByteBuffer& reply) {
       done(status.ok() ? read(reply) : status);
     };
-    const absl::StatusOr<grpc::ByteBuffer> bytes = Encode(*transport, request);
-    if (!bytes.ok()) return transport->Fail(bytes.status(), std::move(decode), options);
-    transport->Start(name, *bytes, std::move(decode), options);
+    transport->Start(transport->LoopFor(options), name, Encode(*transport, request),
+                     std::move(decode), options);
   }
 
   const char* name;

@@ -42,7 +42,7 @@ struct Transport::UnaryCall : Call {
   std::atomic<bool> stopped = false;
   // Ends the call for its caller. Finishing or stopping sets it off early; see CompletionLoop for
   // why it cannot be left to gRPC's deadline.
-  grpc::Alarm bell;
+  grpc::Alarm alarm;
   StopCallback on_stop;
 };
 
@@ -107,19 +107,6 @@ std::unique_ptr<CompletionLoop> Transport::TakeSpareLoop() {
   return loop;
 }
 
-void Transport::Start(const std::string& method, const grpc::ByteBuffer& request, Done done,
-                      const CallOptions& options) {
-  absl::Status status = StartOn(LoopFor(options), method, request, done, options);
-  if (!status.ok()) Fail(std::move(status), std::move(done), options);
-}
-
-void Transport::Fail(absl::Status status, Done done, const CallOptions& options) {
-  LoopFor(options).Post([status = std::move(status), done = std::move(done)] {
-    grpc::ByteBuffer none;
-    done(status, none);
-  });
-}
-
 absl::Time Transport::Deadline(std::optional<absl::Duration> timeout) const {
   return absl::Now() + std::max(timeout.value_or(timeout_), absl::ZeroDuration());
 }
@@ -171,24 +158,30 @@ absl::StatusOr<absl::Time> Transport::Begin(CompletionLoop& loop, const std::str
   return deadline + kGrace;
 }
 
-absl::Status Transport::StartOn(CompletionLoop& loop, const std::string& method,
-                                const grpc::ByteBuffer& request, Done& done,
-                                const CallOptions& options) {
+void Transport::Start(CompletionLoop& loop, const std::string& method,
+                      const absl::StatusOr<grpc::ByteBuffer>& request, Done done,
+                      const CallOptions& options) {
   const auto call = std::make_shared<UnaryCall>();
-  EMBAG_ASSIGN_OR_RETURN(const absl::Time give_up, Begin(loop, method, request, options, *call));
-  call->bell.Set(
-      loop.queue(), absl::ToChronoTime(give_up),
+  const absl::StatusOr<absl::Time> give_up =
+      request.ok() ? Begin(loop, method, *request, options, *call) : request.status();
+  if (!give_up.ok()) {
+    return loop.Post([status = give_up.status(), done = std::move(done)] {
+      grpc::ByteBuffer none;
+      done(status, none);
+    });
+  }
+  call->alarm.Set(
+      loop.queue(), absl::ToChronoTime(*give_up),
       loop.Expect([this, call, done = std::move(done)] { done(End(*call), call->reply); }));
   call->reader->Finish(&call->reply, &call->status, CompletionLoop::Watch([call](bool) {
     call->finished = true;
-    call->bell.Cancel();
+    call->alarm.Cancel();
   }));
   call->on_stop.emplace(options.stop, [&stopping = *call] {
     stopping.stopped = true;
     stopping.context.TryCancel();
-    stopping.bell.Cancel();
+    stopping.alarm.Cancel();
   });
-  return absl::OkStatus();
 }
 
 absl::Status Transport::End(UnaryCall& call) {

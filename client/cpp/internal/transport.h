@@ -51,19 +51,14 @@ class Transport {
   absl::Status Run(const std::string& method, const grpc::ByteBuffer& request,
                    grpc::ByteBuffer& reply, const CallOptions& options);
 
-  // Starts one.
-  void Start(const std::string& method, const grpc::ByteBuffer& request, Done done,
+  // Starts a unary call. `done` runs once, on `loop`, even if the call cannot be sent or if
+  // `request` is already an error.
+  void Start(CompletionLoop& loop, const std::string& method,
+             const absl::StatusOr<grpc::ByteBuffer>& request, Done done,
              const CallOptions& options);
-
-  // Starts one whose callback runs on `loop`. Takes `done` only if it succeeds.
-  absl::Status StartOn(CompletionLoop& loop, const std::string& method,
-                       const grpc::ByteBuffer& request, Done& done, const CallOptions& options);
 
   // Where the callback of a call with these options runs.
   CompletionLoop& LoopFor(const CallOptions& options);
-
-  // Gives `status` to `done` where a call with these options would.
-  void Fail(absl::Status status, Done done, const CallOptions& options);
 
   // Waits for the callbacks of the calls that are in no group.
   void AwaitCallbacks() { completions_.AwaitIdle(); }

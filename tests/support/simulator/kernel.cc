@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "embag/kernels/shape.h"
 #include "tests/support/simulator/memory.h"
 #include "tests/support/simulator/opcodes.h"
 
@@ -103,7 +104,7 @@ class Parser {
       const bool is_array = words[1] == ".align";
       const int bytes = is_array ? Number(words.back()) : Number(words[1].substr(2)) / 8;
       const int alignment = is_array ? Number(words[2]) : bytes;
-      const int offset = (end + alignment - 1) / alignment * alignment;
+      const int offset = RoundUp(end, alignment);
       kernel_.parameters.push_back({offset, bytes});
       symbols_[words[words.size() - (is_array ? 2 : 1)]] = offset;
       end = offset + bytes;

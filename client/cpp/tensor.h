@@ -1,9 +1,0 @@
-#pragma once
-
-#include "embag/api/tensor.h"
-
-namespace embag::client {
-
-using api::Tensor;
-
-}  // namespace embag::client
