@@ -1,6 +1,7 @@
 // Reads the cases that other implementations have answered. Link nlohmann_json::nlohmann_json.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <fstream>
 #include <optional>
@@ -53,12 +54,21 @@ inline TestTensor TensorFromJson(const nlohmann::json& json) {
   return tensor;
 }
 
-// The cases of conformance/onnx.json. None if the file is absent, and the test then skips.
+// The list in a file of the conformance folder. It is empty if the file is absent, and the test
+// then skips.
+inline nlohmann::json ReadConformanceFile(const std::string& name) {
+  std::ifstream file(EMBAG_SHARED_DIR "/conformance/" + name);
+  return file ? nlohmann::json::parse(file) : nlohmann::json::array();
+}
+
+// Another implementation may add up floats in another order.
+inline testing::AssertionResult Conforms(const TestTensor& actual, const TestTensor& expected) {
+  return AreClose(actual, expected, [](double wanted) { return 1e-6 + 1e-5 * std::abs(wanted); });
+}
+
 inline std::vector<OnnxCase> ReadOnnxCases() {
   std::vector<OnnxCase> cases;
-  std::ifstream file(EMBAG_SHARED_DIR "/conformance/onnx.json");
-  if (!file) return cases;
-  for (const nlohmann::json& json : nlohmann::json::parse(file)) {
+  for (const nlohmann::json& json : ReadConformanceFile("onnx.json")) {
     const auto tensor_if_present = [&](const char* key) -> std::optional<TestTensor> {
       if (!json.contains(key) || json.at(key).is_null()) return std::nullopt;
       return TensorFromJson(json.at(key));

@@ -13,9 +13,15 @@
 
 #include "embag/kernels/cuda/cuda_status.h"
 #include "embag/kernels/cuda/pieces.h"
+#include "embag/kernels/views.h"
 #include "gtest/gtest.h"
 
 namespace embag::cuda {
+
+// The alignment that the elements of `tensor` need.
+inline int64_t AlignmentOf(const TensorView& tensor) {
+  return tensor.encoding == Encoding::kPlain ? SizeOf(tensor.dtype) : 1;
+}
 
 // Blocking copies between a device and any host memory.
 class TestCopier {

@@ -14,7 +14,7 @@ class CudaGather : public DeviceTest {
   gather_suite::Backend In(Slot& slot, int skew = 0) {
     return [this, &slot, skew](Op op, TensorView data, const TensorView& indices, int64_t parameter,
                                const MutableTensorView& out) {
-      const int64_t offset = skew * (data.encoding == Encoding::kPlain ? SizeOf(data.dtype) : 1);
+      const int64_t offset = skew * AlignmentOf(data);
       const Buffer copy = copier_.ToDevice(
           std::span(static_cast<const std::byte*>(data.data), *StoredBytes(data)), offset);
       data.data = copy.get() + offset;
@@ -50,8 +50,7 @@ TEST_F(CudaGather, ReadsDataAtAnyAlignment) {
   gather_suite::CaseMaker maker(5);
   std::vector<gather_suite::Solved> cases;
   cases.emplace_back(maker.Fill(Op::kGather, {DataType::kUint8, {5, 32}}, {9}, 0));
-  for (const auto encoding :
-       {Encoding::kRowwiseUint8, Encoding::kRowwiseUint4, Encoding::kRowwiseUint2}) {
+  for (const Encoding encoding : kRowwiseEncodings) {
     cases.emplace_back(maker.Fill(Op::kGather, {DataType::kFloat32, {5, 32}, encoding}, {9}, 0));
   }
   for (const int skew : {0, 1, 2, 4, 8}) gather_suite::ExpectAnswers(In(slot_, skew), cases);

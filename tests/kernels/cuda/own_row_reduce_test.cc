@@ -1,7 +1,6 @@
 // The public layers and RowReduceWith.
 #include <algorithm>
 #include <numeric>
-#include <vector>
 
 #include "embag/kernels/row_reduce_call.h"
 #include "gmock/gmock.h"

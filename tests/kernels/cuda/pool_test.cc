@@ -21,8 +21,7 @@ class CudaPool : public DeviceTest {
                                      std::span<const PoolTask> tasks, int skew) {
     std::vector<std::byte> image;
     const auto append = [&](const TestTensor& tensor) {
-      const int64_t element = tensor.encoding == Encoding::kPlain ? SizeOf(tensor.dtype) : 1;
-      image.resize(RoundUp(std::ssize(image), 16) + skew * element);
+      image.resize(RoundUp(std::ssize(image), 16) + skew * AlignmentOf(tensor.view()));
       image.insert(image.end(), tensor.bytes.begin(), tensor.bytes.end());
       return std::ssize(image) - std::ssize(tensor.bytes);
     };
@@ -85,20 +84,12 @@ TEST_F(CudaPool, MatchesTheReferenceOnExtremeValues) {
   ExpectLikeReference(In(slot_), ExtremeValues());
 }
 
-TEST_F(CudaPool, GivesPyTorchsAnswers) {
-  static const std::vector<EmbeddingBagCase> kCases = ReadEmbeddingBagCases();
-  if (kCases.empty()) GTEST_SKIP() << "the conformance cases are absent";
-  for (const auto& [name, call, expected] : kCases) {
-    SCOPED_TRACE(name);
-    if (expected) ExpectCloseToPyTorch(In(slot_)({&call, 1}).front(), *expected);
-  }
-}
+TEST_F(CudaPool, GivesPyTorchsAnswers) { ExpectPyTorchsAnswers(In(slot_)); }
 
 TEST_F(CudaPool, ReadsRowsAtAnyAlignment) {
   RandomPoolCases random(3, kFused);
   std::vector<PoolCase> cases;
-  for (RowLayout layout : AllRowFormats()) {
-    layout.width = 64;
+  for (const RowLayout& layout : AllRowFormats(64)) {
     cases.push_back(random.Case(layout, Pooling::kSum, 5));
   }
   for (const int skew : {1, 2, 4, 8, 12}) ExpectLikeReference(In(slot_, skew), cases);
@@ -141,8 +132,7 @@ TEST_F(CudaPool, TakesOneLaunchOf16ByteLoadsForEachFormat) {
   RandomPoolCases random(6, kFused);
   std::vector<PoolCase> cases;
   for (const int64_t width : {64, 128, 192}) {
-    for (RowLayout layout : AllRowFormats()) {
-      layout.width = width;
+    for (const RowLayout& layout : AllRowFormats(width)) {
       PoolCase& c = cases.emplace_back(random.Case(layout, Pooling::kSum, 4));
       c.normalize = false;
       c.output = PoolAccumulator(layout);

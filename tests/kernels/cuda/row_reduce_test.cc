@@ -1,7 +1,6 @@
 #include "embag/kernels/cuda/row_reduce_pieces.h"
 #include "embag/kernels/status_macros.h"
 #include "tests/kernels/cuda/device_test.h"
-#include "tests/kernels/row_reduce/onnx_suite.h"
 #include "tests/kernels/row_reduce/suite.h"
 #include "tests/support/status_matchers.h"
 
@@ -14,7 +13,7 @@ class CudaRowReduce : public DeviceTest {
   reduce_suite::Backend In(Slot& slot, int skew = 0) {
     return [this, &slot, skew](const reduce_suite::Case& c, std::span<const ReduceOutput> outputs) {
       TensorView data = c.data.view();
-      const int64_t offset = skew * (data.encoding == Encoding::kPlain ? SizeOf(data.dtype) : 1);
+      const int64_t offset = skew * AlignmentOf(data);
       const Buffer copy = copier_.ToDevice(c.data.bytes, offset);
       const RowAddress first = copy.get() + offset;
       data.data = first;
@@ -83,8 +82,7 @@ TEST_F(CudaRowReduce, ReadsEveryFloatFormatAtAnyAlignment) {
     for (const DataType dtype : {DataType::kFloat32, DataType::kFloat16, DataType::kBFloat16}) {
       ExpectMatches(In(slot_, skew), dtype, {5, 32}, 6);
     }
-    for (const auto encoding :
-         {Encoding::kRowwiseUint8, Encoding::kRowwiseUint4, Encoding::kRowwiseUint2}) {
+    for (const Encoding encoding : kRowwiseEncodings) {
       ExpectMatches(In(slot_, skew), DataType::kFloat32, {5, 32}, 6, encoding);
     }
   }

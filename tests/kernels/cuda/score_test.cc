@@ -7,7 +7,7 @@
 #include "embag/kernels/reference/score.h"
 #include "gmock/gmock.h"
 #include "tests/kernels/cuda/device_test.h"
-#include "tests/kernels/score/score_case.h"
+#include "tests/kernels/score/suite.h"
 #include "tests/support/status_matchers.h"
 
 namespace embag::cuda {
@@ -25,13 +25,16 @@ class CudaScore : public DeviceTest {
     return job;
   }
 
-  std::vector<float> Scores(ScoreJob job) {
-    std::vector<float> out(job.task.query_count * job.run.rows, NAN);
-    job.out = out.data();
-    job.stride = job.run.rows;
-    ScorePieces pieces({&job, 1});
-    EXPECT_THAT(RunPieces(pieces, slot_), IsOk());
-    return out;
+  ScoreBackEnd Scores(int64_t skew_bytes = 0) {
+    return [=, this](const ScoreCase& c, Metric metric) {
+      ScoreJob job = WholeTable(c, metric, skew_bytes);
+      std::vector<float> out(job.task.query_count * job.run.rows, NAN);
+      job.out = out.data();
+      job.stride = job.run.rows;
+      ScorePieces pieces({&job, 1});
+      EXPECT_THAT(RunPieces(pieces, slot_), IsOk());
+      return out;
+    };
   }
 
   // Also counts the pieces and what they download.
@@ -58,9 +61,13 @@ class CudaScore : public DeviceTest {
     return matches;
   }
 
-  static Matches BestOnCpu(const ScoreCase& c, int64_t k) {
-    return TopK(c.table.view(), c.queries.view(), Metric::kDot, k).value();
+  TopKBackEnd TopKIn(Slot& slot) {
+    return [this, &slot](const ScoreCase& c, Metric metric, int64_t k) {
+      return Best(WholeTable(c, metric), k, slot);
+    };
   }
+
+  static Matches BestOnCpu(const ScoreCase& c, int64_t k) { return TopKOnCpu(c, Metric::kDot, k); }
 
   Slot slot_ = MakeSlot(256 << 10, 1 << 20);
   Slot smallest_ = MakeSlot(Slot::kMinBytes, Slot::kMinBytes);
@@ -70,24 +77,10 @@ class CudaScore : public DeviceTest {
 };
 
 TEST_F(CudaScore, EqualsTheReferenceInEveryFormatWidthAndAlignment) {
-  constexpr int64_t kRows = 13;
   for (const int64_t width : {0, 1, 3, 4, 8, 12, 16, 33, 128, 144}) {
-    for (const RowLayout& layout : EveryLayout(width)) {
-      const int64_t queries = 1 + width % 7;
-      const ScoreCase c(layout, kRows, queries);
-      for (const Metric metric : kAllMetrics) {
-        const int64_t skew_bytes = width == 16 && metric == Metric::kDot ? 8 : 0;
-        const std::vector<float> scores = Scores(WholeTable(c, metric, skew_bytes));
-        for (int64_t i = 0; i < queries * kRows; ++i) {
-          const float* query = c.queries.values<float>().data() + i / kRows * width;
-          ASSERT_NEAR(scores[i], reference::ScoreRow(layout, c.Row(i % kRows), query, metric),
-                      metric == Metric::kDot ? 0 : 2e-6)
-              << Name(layout.dtype) << " " << Name(layout.encoding) << " " << Name(metric)
-              << ", width " << width << ", score " << i;
-        }
-      }
-    }
+    ExpectScoresLikeReference(Scores(), width, /*queries=*/1 + width % 7);
   }
+  ExpectScoresLikeReference(Scores(/*skew_bytes=*/8), /*width=*/16, /*queries=*/3);
 }
 
 TEST_F(CudaScore, TopKEqualsTheReferenceWithARunGapsBiasesDefaultRowsAndExclusions) {
@@ -176,36 +169,14 @@ TEST_F(CudaScore, SmallJobsShareAPiece) {
 }
 
 TEST_F(CudaScore, EqualRowsTieWhereverTheyStand) {
-  ScoreCase c({.width = 100}, 301, 6);
-  std::normal_distribution<float> normal;
-  for (float& value : c.queries.values<float>()) value = normal(c.random);
-  const std::span<float> values = c.table.values<float>();
-  for (size_t i = 0; i < values.size(); ++i)
-    values[i] = i < 100 ? normal(c.random) : values[i % 100];
-  for (const Metric metric : kAllMetrics) {
-    const std::vector<Match> best = Best(WholeTable(c, metric), 301, smallest_).back();
-    EXPECT_EQ(best.front(), (Match{best.back().score, 0}));
-    EXPECT_EQ(best.back().label, 300);
-  }
+  ExpectEqualRowsTie(TopKIn(smallest_), /*width=*/100, /*rows=*/301, /*queries=*/6);
 }
 
 TEST_F(CudaScore, InfinitiesAreRankedAndNaNIsLeftOut) {
-  ScoreCase c({.width = 1}, 4, 1);
-  c.queries.values<float>()[0] = 1;
-  std::ranges::copy(std::vector<float>{-INFINITY, NAN, 0, INFINITY},
-                    c.table.values<float>().begin());
-  EXPECT_THAT(Best(WholeTable(c), 4, slot_)[0],
-              testing::ElementsAre(Match{INFINITY, 3}, Match{0, 2}, Match{-INFINITY, 0}));
+  ExpectInfinitiesRankedAndNaNLeftOut(TopKIn(slot_));
 }
 
-TEST_F(CudaScore, CosineIsZeroForAZeroVectorAndIgnoresLength) {
-  ScoreCase c({.width = 2}, 3, 2);
-  std::ranges::copy(std::vector<float>{0, 0, 3e-25, 4e-25, 3e25, 4e25},
-                    c.table.values<float>().begin());
-  std::ranges::copy(std::vector<float>{1e30, 0, 0, 0}, c.queries.values<float>().begin());
-  EXPECT_THAT(Scores(WholeTable(c, Metric::kCosine)),
-              testing::ElementsAre(0, testing::FloatEq(0.6), testing::FloatEq(0.6), 0, 0, 0));
-}
+TEST_F(CudaScore, CosineIgnoresLength) { ExpectCosineIgnoresLength(Scores()); }
 
 TEST_F(CudaScore, NeedsNoMoreThanTheStatedInputAndRefusesLess) {
   const ScoreCase c({.width = 301}, 5, 3);

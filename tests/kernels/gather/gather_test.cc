@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "embag/kernels/gather_nd.h"
-#include "gmock/gmock.h"
+#include "gtest/gtest.h"
 #include "tests/kernels/gather/suite.h"
 #include "tests/support/each_instruction_set.h"
 

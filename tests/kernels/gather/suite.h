@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "embag/kernels/element/row_format.h"
 #include "embag/kernels/reference/gather.h"
 #include "gtest/gtest.h"
 #include "tests/support/conformance.h"
@@ -81,8 +80,10 @@ class CaseMaker {
       const uint64_t bits = random_();
       std::memcpy(&data.bytes[i], &bits, std::min<size_t>(8, data.bytes.size() - i));
     }
-    if (data.encoding == Encoding::kRowwiseUint8) FillScalesAndBiases<float>(data);
-    if (data.encoding > Encoding::kRowwiseUint8) FillScalesAndBiases<Float16>(data);
+    // These have so few bits that decoding is exact, with or without a fused multiply-add.
+    SetScalesAndBiases(data, [&] {
+      return ScaleAndBias{Between(1, 1000) / 64.0, Between(-1000, 1000) / 64.0};
+    });
     const DataType index_type = Between(0, 1) == 0 ? DataType::kInt32 : DataType::kInt64;
     Case made = {op, std::move(data), TestTensor(index_type, indices), parameter};
     for (int64_t i = 0, count = made.index_count(); i < count; ++i) {
@@ -127,17 +128,6 @@ class CaseMaker {
     Shape shape(rank);
     for (int64_t& size : shape) size = Between(0, 30) == 0 ? 0 : Between(1, 4);
     return shape;
-  }
-
-  // These have so few bits that decoding is exact, with or without a fused multiply-add.
-  template <class Parameter>
-  void FillScalesAndBiases(TestTensor& data) {
-    const int64_t row_bytes = AsTable(data.view())->layout.row_bytes();
-    for (size_t end = row_bytes; end <= data.bytes.size(); end += row_bytes) {
-      const Parameter pair[] = {Convert<Parameter>(Between(1, 1000) / 64.0F),
-                                Convert<Parameter>(Between(-1000, 1000) / 64.0F)};
-      std::memcpy(&data.bytes[end - sizeof pair], pair, sizeof pair);
-    }
   }
 
   std::mt19937_64 random_;

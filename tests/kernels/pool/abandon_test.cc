@@ -14,7 +14,7 @@
 #include "embag/kernels/row_reduce.h"
 #include "gtest/gtest.h"
 
-namespace embag::abandon_test {
+namespace embag {
 namespace {
 
 constexpr int64_t kWidth = 1024;
@@ -69,7 +69,7 @@ struct Operation {
 
 class Abandoning : public testing::TestWithParam<Operation> {
  protected:
-  // Says no to the first `patience` questions.
+  // `is_abandoned` returns false for its first `patience` calls.
   std::vector<float> RunWith(int patience, ThreadPool* threads = nullptr) {
     questions_ = 0;
     const auto is_abandoned = [&] { return ++questions_ > patience; };
@@ -108,4 +108,4 @@ INSTANTIATE_TEST_SUITE_P(
     [](const auto& operation) { return operation.param.name; });
 
 }  // namespace
-}  // namespace embag::abandon_test
+}  // namespace embag

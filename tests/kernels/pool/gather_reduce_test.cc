@@ -7,7 +7,8 @@
 #include "embag/kernels/reference/gather_reduce.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "tests/kernels/pool/gather_reduce_suite.h"
+#include "tests/kernels/pool/pool_conformance.h"
+#include "tests/kernels/pool/pool_suite.h"
 #include "tests/support/each_instruction_set.h"
 #include "tests/support/status_matchers.h"
 
@@ -17,11 +18,31 @@ namespace {
 using absl::StatusCode;
 using testing::ElementsAre;
 
-GatherReduceBackEnd GatherReduceOnCpu(ThreadPool* threads = nullptr) {
-  return [=](const TableView& table, const IdBags& bags, const BagReduction& reduce,
-             const MutableTensorView& out) {
-    return GatherReduce(table, bags, reduce, out, {threads});
-  };
+// With random ids of either type, in bags of either form, and any init and output type.
+void ExpectRandomCallLikeReference(const RowLayout& layout, Reduction reduction,
+                                   RandomPoolCases& random) {
+  const TestTensor data = random.Table(layout, 5);
+  const TableView table = *AsTable(data.view());
+  std::vector<int64_t> offsets;
+  if (random.Below(2) == 0) offsets = random.Offsets(random.Below(5), 40);
+  const Shape ids_shape =
+      offsets.empty() ? Shape{random.Below(4), random.Below(20)} : Shape{offsets.back()};
+  std::vector<double> id_values(*ElementCount(ids_shape));
+  for (double& id : id_values) id = random.Below(table.rows);
+  const TestTensor ids =
+      TensorOf(random.Below(2) == 0 ? DataType::kInt32 : DataType::kInt64, ids_shape, id_values);
+  const IdBags bags{ids.view(), offsets};
+  BagReduction reduce{reduction};
+  if (random.Below(2) == 0) reduce.init = random.Below(layout.dtype == DataType::kBool ? 2 : 100);
+
+  TestTensor expected(random.Below(2) == 0 ? layout.dtype : WidenedType(layout.dtype),
+                      GatherReduceShape(table, bags).value());
+  TestTensor actual = expected;
+  ASSERT_THAT(reference::GatherReduce(table, bags, reduce, expected.mutable_view()), IsOk());
+  ASSERT_THAT(GatherReduce(table, bags, reduce, actual.mutable_view()), IsOk());
+  EXPECT_TRUE(HaveSameBits(actual, expected))
+      << Name(reduction) << " of " << Name(layout.dtype) << " " << Name(layout.encoding) << " into "
+      << Name(actual.dtype) << " " << ShapeToString(actual.shape);
 }
 
 // The bags {all of `column`} and {}, of a table of width 1.
@@ -41,7 +62,36 @@ class GatherReduceTest : public EachInstructionSet {};
 EMBAG_RUN_ON_EACH_INSTRUCTION_SET(GatherReduceTest);
 
 TEST_P(GatherReduceTest, MatchesTheReferenceInEveryFormatReductionAndEdgeWidth) {
-  ExpectGatherReduceLikeReference(GatherReduceOnCpu(), HasFusedMultiplyAdd());
+  RandomPoolCases random(3, HasFusedMultiplyAdd());
+  for (RowLayout layout : AllRowFormats()) {
+    for (const int64_t width : kEdgeWidths) {
+      layout.width = width;
+      for (const Reduction reduction :
+           {Reduction::kSum, Reduction::kProd, Reduction::kMax, Reduction::kMin}) {
+        ExpectRandomCallLikeReference(layout, reduction, random);
+      }
+    }
+  }
+}
+
+TEST_P(GatherReduceTest, GivesPyTorchsSumsAndRefusesWhatItRefuses) {
+  const std::vector<EmbeddingBagCase> cases = ReadEmbeddingBagCases();
+  if (cases.empty()) GTEST_SKIP() << "the conformance cases are absent";
+  for (const auto& [name, call, expected] : cases) {
+    SCOPED_TRACE(name);
+    if (!call.weights.empty()) {
+      // GatherReduce takes no weights, and Pool leaves this check to its caller.
+      EXPECT_EQ(TakesWeights(call.pooling), expected.has_value());
+      continue;
+    }
+    const TableView table = *AsTable(call.table.view());
+    TestTensor out(WidenedType(call.table.dtype),
+                   {std::ssize(call.offsets) - 1, table.layout.width});
+    const IdBags bags{ViewOf(call.ids.data(), {std::ssize(call.ids)}), call.offsets};
+    EXPECT_EQ(GatherReduce(table, bags, {}, out.mutable_view()).ok(), expected.has_value());
+    if (!expected || call.pooling != Pooling::kSum) continue;
+    EXPECT_TRUE(Conforms(out, *expected));
+  }
 }
 
 TEST(GatherReduce, AppliesInitOnceAndGivesItForAnEmptyBag) {

@@ -15,8 +15,4 @@ absl::Status DecayedSumOf4BitRows(const TableView& table, const IdBags& bags, fl
 absl::Status XorOfInt16Rows(const TableView& table, const IdBags& bags, int64_t init,
                             const MutableTensorView& out);
 
-// Compiled for the compiler's own target alone.
-absl::Status SumOfInt32Magnitudes(const TableView& table, const IdBags& bags, int64_t init,
-                                  const MutableTensorView& out);
-
 }  // namespace embag

@@ -1,6 +1,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "embag/kernels/cpu/gather_reduce-inl.h"
 #include "gmock/gmock.h"
 #include "tests/kernels/pool/own_reduction.h"
 #include "tests/kernels/pool/pool_suite.h"
@@ -53,8 +54,12 @@ TEST(OwnReduction, WorksWithoutRunTimeDispatchAndIntoTheTablesType) {
   const int32_t values[] = {1, -2, -30, 40};
   const int32_t ids[] = {0, 1, 0, 0};
   int32_t out[4] = {};
-  ASSERT_THAT(SumOfInt32Magnitudes(*AsTable(ViewOf(values, {2, 2})), {ViewOf(ids, {2, 2})}, 100,
-                                   MutableViewOf(out, {2, 2})),
+  const auto add_magnitude = [](auto /*d*/, auto sum, auto row) HWY_ATTR {
+    return hwy::HWY_NAMESPACE::Add(sum, hwy::HWY_NAMESPACE::Abs(row));
+  };
+  ASSERT_THAT(HWY_NAMESPACE::GatherReduceWith<PlainRow<int32_t>>(
+                  *AsTable(ViewOf(values, {2, 2})), {ViewOf(ids, {2, 2})}, add_magnitude, 100,
+                  MutableViewOf(out, {2, 2})),
               IsOk());
   EXPECT_THAT(out, testing::ElementsAre(131, 142, 102, 104));
 }

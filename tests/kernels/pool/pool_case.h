@@ -1,25 +1,20 @@
-// A PoolTask that owns its data, and ways to make one and to compare its results.
+// A PoolTask that owns its data, and a source of random ones.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 #include <functional>
 #include <optional>
 #include <random>
 #include <span>
 #include <vector>
 
-#include "embag/kernels/element/row_format.h"
 #include "embag/kernels/pool.h"
-#include "gtest/gtest.h"
 #include "tests/support/test_tensor.h"
 
 namespace embag {
 
 inline constexpr int64_t kDefaultRowId = -1;
-inline constexpr Encoding kRowwiseEncodings[] = {Encoding::kRowwiseUint8, Encoding::kRowwiseUint4,
-                                                 Encoding::kRowwiseUint2};
 
 struct PoolCase {
   TestTensor table;  // A matrix.
@@ -63,51 +58,6 @@ inline PoolBackEnd OnHost(std::function<void(std::span<const PoolTask>)> pool) {
   };
 }
 
-inline double ValueOf(const TestTensor& tensor, size_t i) {
-  return VisitDataType(tensor.dtype,
-                       [&]<class T>(T) { return Convert<double>(tensor.values<T>()[i]); });
-}
-
-inline std::vector<double> ValuesOf(const TestTensor& tensor) {
-  std::vector<double> values(tensor.bytes.size() / SizeOf(tensor.dtype));
-  for (size_t i = 0; i < values.size(); ++i) values[i] = ValueOf(tensor, i);
-  return values;
-}
-
-inline TestTensor TensorOf(DataType dtype, Shape shape, const std::vector<double>& values) {
-  TestTensor tensor(dtype, std::move(shape));
-  VisitDataType(dtype, [&]<class T>(T) {
-    size_t i = 0;
-    for (T& value : tensor.values<T>()) value = Convert<T>(values.at(i++));
-  });
-  return tensor;
-}
-
-// Equal to the bit, except that any NaN equals any other.
-inline testing::AssertionResult HaveSameBits(const TestTensor& actual, const TestTensor& expected) {
-  if (actual.dtype != expected.dtype || actual.shape != expected.shape) {
-    return testing::AssertionFailure() << "the types or shapes differ";
-  }
-  const size_t size = SizeOf(actual.dtype);
-  for (size_t at = 0; at < actual.bytes.size(); at += size) {
-    if (std::memcmp(&actual.bytes[at], &expected.bytes[at], size) == 0) continue;
-    const double got = ValueOf(actual, at / size);
-    const double wanted = ValueOf(expected, at / size);
-    if (std::isnan(got) && std::isnan(wanted)) continue;
-    return testing::AssertionFailure()
-           << "element " << at / size << " is " << got << ", not " << wanted;
-  }
-  return testing::AssertionSuccess();
-}
-
-// Every element type, then every row-wise encoding, at width 0.
-inline std::vector<RowLayout> AllRowFormats() {
-  std::vector<RowLayout> formats;
-  for (const DataType dtype : kAllDataTypes) formats.push_back({.dtype = dtype});
-  for (const Encoding encoding : kRowwiseEncodings) formats.push_back({.encoding = encoding});
-  return formats;
-}
-
 // Seeded tables, bags and cases.
 class RandomPoolCases {
  public:
@@ -122,18 +72,10 @@ class RandomPoolCases {
     for (std::byte& byte : table.bytes) {
       byte = static_cast<std::byte>(Below(layout.dtype == DataType::kBool ? 2 : 256));
     }
-    VisitRowFormat(layout, [&]<class Format>(std::type_identity<Format>) {
-      if constexpr (requires { typename Format::Parameter; }) {
-        using Parameter = typename Format::Parameter;
-        for (int64_t row = 1; row <= rows; ++row) {
-          const double scale = fused_multiply_add_ ? Real() : PowerOfTwo();
-          const Parameter both[] = {Convert<Parameter>(scale / 64), Convert<Parameter>(Real())};
-          std::memcpy(&table.bytes[row * layout.row_bytes() - sizeof both], both, sizeof both);
-        }
-      } else if constexpr (!std::is_integral_v<typename Format::Value>) {
-        using Value = typename Format::Value;
-        for (Value& value : table.values<Value>()) value = Convert<Value>(RealOrSpecial());
-      }
+    SetScalesAndBiases(table, [&] { return ScaleAndBias{Factor() / 64, Real()}; });
+    VisitDataType(layout.dtype, [&]<class T>(T) {
+      if (!IsFloat(layout.dtype) || layout.encoding != Encoding::kPlain) return;
+      for (T& value : table.values<T>()) value = Convert<T>(RealOrSpecial());
     });
     return table;
   }
@@ -160,7 +102,7 @@ class RandomPoolCases {
     const bool weighted = TakesWeights(pooling) && Below(2) == 0;
     for (int64_t i = 0; i < c.offsets.back(); ++i) {
       c.ids.push_back(lowest_id + Below(kRows - lowest_id));
-      if (weighted) c.weights.push_back(fused_multiply_add_ ? Real() : PowerOfTwo());
+      if (weighted) c.weights.push_back(Factor());
     }
     if (Below(2) == 0)
       c.default_row = Table({PoolAccumulator(layout), Encoding::kPlain, layout.width}, 1);
@@ -170,6 +112,7 @@ class RandomPoolCases {
  private:
   double Real() { return static_cast<double>(engine_() >> 11) * 0x1p-51 - 2; }
   double PowerOfTwo() { return std::ldexp(Below(2) == 0 ? 1 : -1, static_cast<int>(Below(5)) - 2); }
+  double Factor() { return fused_multiply_add_ ? Real() : PowerOfTwo(); }
 
   double RealOrSpecial() {
     constexpr double kSpecial[] = {0.0, -0.0, 0.0, -0.0, INFINITY, -INFINITY, NAN, 0x1p-20};

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
-#include <fstream>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -49,27 +48,24 @@ inline PoolCase PoolCaseFromJson(const nlohmann::json& json) {
   return c;
 }
 
-// None if the file is absent, and the test then skips.
 inline std::vector<EmbeddingBagCase> ReadEmbeddingBagCases() {
   std::vector<EmbeddingBagCase> cases;
-  std::ifstream file(EMBAG_SHARED_DIR "/conformance/embedding_bag.json");
-  if (!file) return cases;
-  for (const nlohmann::json& json : nlohmann::json::parse(file)) {
-    cases.push_back({json.at("name").get<std::string>(), PoolCaseFromJson(json)});
-    if (!json.contains("error")) cases.back().expected = TensorFromJson(json.at("expected"));
+  for (const nlohmann::json& json : ReadConformanceFile("embedding_bag.json")) {
+    EmbeddingBagCase c{json.at("name").get<std::string>(), PoolCaseFromJson(json)};
+    if (!json.contains("error")) c.expected = TensorFromJson(json.at("expected"));
+    if (c.expected) c.call.output = c.expected->dtype;
+    cases.push_back(std::move(c));
   }
   return cases;
 }
 
-inline void ExpectCloseToPyTorch(const TestTensor& actual, const TestTensor& expected) {
-  ASSERT_EQ(actual.shape, expected.shape);
-  const std::vector<double> wanted = ValuesOf(expected);
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    const double got = ValueOf(actual, i);
-    const bool close = std::isfinite(wanted[i])
-                           ? std::abs(got - wanted[i]) <= 1e-6 + 1e-5 * std::abs(wanted[i])
-                           : got == wanted[i] || (std::isnan(got) && std::isnan(wanted[i]));
-    EXPECT_TRUE(close) << "element " << i << " is " << got << ", not " << wanted[i];
+// Skips the test if the cases are absent.
+inline void ExpectPyTorchsAnswers(const PoolBackEnd& pool) {
+  static const std::vector<EmbeddingBagCase> kCases = ReadEmbeddingBagCases();
+  if (kCases.empty()) GTEST_SKIP() << "the conformance cases are absent";
+  for (const auto& [name, call, expected] : kCases) {
+    if (!expected) continue;
+    EXPECT_TRUE(Conforms(pool({&call, 1}).front(), *expected)) << name;
   }
 }
 

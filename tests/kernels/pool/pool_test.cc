@@ -2,6 +2,7 @@
 
 #include "embag/kernels/cpu/thread_pool.h"
 #include "gtest/gtest.h"
+#include "tests/kernels/pool/pool_conformance.h"
 #include "tests/kernels/pool/pool_suite.h"
 #include "tests/support/each_instruction_set.h"
 
@@ -25,6 +26,8 @@ TEST_P(PoolTest, MatchesTheReferenceOnRandomCalls) {
     ExpectLikeReference(OnCpu(), MixedCases(seed, HasFusedMultiplyAdd()));
   }
 }
+
+TEST_P(PoolTest, GivesPyTorchsAnswers) { ExpectPyTorchsAnswers(OnCpu()); }
 
 TEST_P(PoolTest, ResolvesIdsAndFindsABadOneInAnyPlace) {
   const auto* const data = reinterpret_cast<RowAddress>(1 << 20);  // Never read.

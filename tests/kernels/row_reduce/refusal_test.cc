@@ -15,15 +15,9 @@ TEST(RowReduceShape, DropsTheAxis) {
   EXPECT_EQ(*RowReduceShape({2}, 0), Shape{});
 }
 
-TEST(RowReduceShape, RefusesAnAxisThatIsNotThere) {
+// The tests of GatherShape have the other cases of CheckAxis, which both call.
+TEST(RowReduceShape, RefusesABadAxisOrShape) {
   EXPECT_THAT(RowReduceShape({2, 3}, 2), Refuses("axis is 2"));
-  EXPECT_THAT(RowReduceShape({2, 3}, -3), Refuses("-2 to 1"));
-  EXPECT_THAT(RowReduceShape({2, 3}, INT64_MIN), Refuses("axis is -9223372036854775808"));
-  EXPECT_THAT(RowReduceShape({}, 0), Refuses("axis is 0"));
-}
-
-TEST(RowReduceShape, RefusesAnImpossibleShape) {
-  EXPECT_THAT(RowReduceShape({2, -3}, 1), Refuses("negative"));
   EXPECT_THAT(RowReduceShape({kHuge, 0, kHuge}, 1), Refuses("overflows"));
 }
 

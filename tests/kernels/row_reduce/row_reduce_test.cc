@@ -1,6 +1,5 @@
 #include "embag/kernels/row_reduce.h"
 
-#include "tests/kernels/row_reduce/onnx_suite.h"
 #include "tests/kernels/row_reduce/suite.h"
 #include "tests/support/each_instruction_set.h"
 

@@ -3,17 +3,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <functional>
-#include <limits>
+#include <map>
 #include <optional>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/element/row_format.h"
 #include "embag/kernels/reference/row_reduce.h"
 #include "gtest/gtest.h"
+#include "tests/support/conformance.h"
 #include "tests/support/test_tensor.h"
 
 namespace embag::reduce_suite {
@@ -75,29 +76,6 @@ inline std::vector<TestTensor> Answers(const Backend& backend, const Case& c) {
   return answers;
 }
 
-inline double AsDouble(const TestTensor& tensor, int64_t index) {
-  return VisitDataType(tensor.dtype,
-                       [&]<class T>(T) { return Convert<double>(tensor.values<T>()[index]); });
-}
-
-// Integers must be equal. Floats may be `tolerance(index)` apart.
-inline testing::AssertionResult Agree(const TestTensor& actual, const TestTensor& expected,
-                                      const std::function<double(int64_t)>& tolerance) {
-  if (actual.dtype != expected.dtype) return testing::AssertionFailure() << "the types differ";
-  const int64_t size = SizeOf(expected.dtype);
-  for (int64_t i = 0; i * size < std::ssize(expected.bytes); ++i) {
-    if (std::memcmp(&actual.bytes.at(i * size), &expected.bytes[i * size], size) == 0) continue;
-    const double a = AsDouble(actual, i);
-    const double b = AsDouble(expected, i);
-    const bool close =
-        std::isfinite(b) ? std::abs(a - b) <= tolerance(i) : std::isnan(a) && std::isnan(b);
-    if (!IsFloat(expected.dtype) || !close) {
-      return testing::AssertionFailure() << "result " << i << " is " << a << ", not " << b;
-    }
-  }
-  return testing::AssertionSuccess();
-}
-
 // Integers take any value. Floats have either sign and are near 1 in size, so products stay finite.
 inline TestTensor RandomData(DataType dtype, const Shape& shape, Encoding encoding,
                              std::mt19937_64& random) {
@@ -110,12 +88,10 @@ inline TestTensor RandomData(DataType dtype, const Shape& shape, Encoding encodi
   VisitRowFormat(table.layout, [&]<class Format>(std::type_identity<Format>) {
     using T = typename Format::Value;
     if constexpr (!std::is_same_v<Format, PlainRow<T>>) {
-      using P = typename Format::Parameter;
       for (std::byte& byte : data.bytes) byte = static_cast<std::byte>(random());
-      for (int64_t row = 1; row <= table.rows; ++row) {
-        const P tail[] = {Convert<P>(near_one() / 64 / Format::kCodeMask), Convert<P>(near_one())};
-        std::memcpy(&data.bytes[row * table.layout.row_bytes() - sizeof tail], tail, sizeof tail);
-      }
+      SetScalesAndBiases(data, [&] {
+        return ScaleAndBias{near_one() / 64 / Format::kCodeMask, near_one()};
+      });
     } else if constexpr (std::is_integral_v<T>) {
       // Mostly odd, or a long product would wrap to zero.
       for (T& value : data.values<T>()) {
@@ -136,12 +112,12 @@ inline void ExpectMatchesReference(const Backend& backend, const Case& c) {
   const double value_size = IsFloat(c.data.dtype) ? 1 : std::ldexp(1, 8 * SizeOf(c.data.dtype));
   for (size_t i = 0; i < expected.size(); ++i) {
     const double epsilon = expected[i].dtype == DataType::kFloat32 ? 0x1p-23 : 0x1p-52;
-    const auto tolerance = [&](int64_t index) {
+    const auto tolerance = [&](double wanted) {
       // Terms cancel in sums, so the error is in proportion to the terms and not to the result.
       const double size = c.reductions[i] == Reduction::kMean ? value_size : 1;
-      return epsilon * (length + 4) * std::max(size, std::abs(AsDouble(expected[i], index)));
+      return epsilon * (length + 4) * std::max(size, std::abs(wanted));
     };
-    EXPECT_TRUE(Agree(actual[i], expected[i], tolerance))
+    EXPECT_TRUE(AreClose(actual[i], expected[i], tolerance))
         << Name(c.reductions[i]) << " of " << c.Describe();
   }
 }
@@ -211,7 +187,7 @@ inline void ExpectEachReductionFollowsItsFormula(const Backend& backend) {
        {TensorOf<double>({3}, {-2, 3, -4}), TensorOf<int8_t>({3}, {-2, 3, -4})}) {
     const std::vector<TestTensor> answers = Answers(backend, {data, 0});
     for (size_t i = 0; i < answers.size(); ++i) {
-      EXPECT_EQ(AsDouble(answers[i], 0), expected[i]) << Name(kAllReductions[i]);
+      EXPECT_EQ(ValueOf(answers[i], 0), expected[i]) << Name(kAllReductions[i]);
     }
   }
 }
@@ -254,7 +230,7 @@ void ExpectNaNPropagatesFromEveryPosition(const Backend& backend) {
       for (int64_t i = 0; i < length; ++i) values[i * c.data.shape[1] + i] = Convert<T>(NAN);
       for (const TestTensor& answer : Answers(backend, c)) {
         for (int64_t i = 0; i <= length; ++i) {
-          ASSERT_EQ(std::isnan(AsDouble(answer, i)), i < length) << i << " in " << c.Describe();
+          ASSERT_EQ(std::isnan(ValueOf(answer, i)), i < length) << i << " in " << c.Describe();
         }
       }
     }
@@ -271,6 +247,32 @@ inline void ExpectLongSumsStayAccurate(const Backend& backend) {
     const std::vector<TestTensor> answers = Answers(backend, c);
     for (const float mean : answers[0].values<float>()) ASSERT_NEAR(mean, 0.1, 2e-6) << columns;
   }
+}
+
+// Skips the test if the cases are absent.
+inline void ExpectOnnxCasesPass(const Backend& backend) {
+  const std::map<std::string, Reduction> reductions = {
+      {"ReduceSum", Reduction::kSum},   {"ReduceMean", Reduction::kMean},
+      {"ReduceMax", Reduction::kMax},   {"ReduceMin", Reduction::kMin},
+      {"ReduceProd", Reduction::kProd}, {"ReduceL1", Reduction::kL1},
+      {"ReduceL2", Reduction::kL2},     {"ReduceSumSquare", Reduction::kSumSquare}};
+  static const std::vector<OnnxCase> cases = ReadOnnxCases();
+  if (cases.empty()) GTEST_SKIP() << "no conformance/onnx.json";
+  int count = 0;
+  for (const OnnxCase& onnx : cases) {
+    if (!onnx.op.starts_with("Reduce")) continue;
+    SCOPED_TRACE(onnx.name);
+    ++count;
+    const auto axis = onnx.attributes.at("axes").at(0).get<int64_t>();
+    const TestTensor& expected = onnx.expected.value();
+    TestTensor actual = Answers(backend, {onnx.data, axis, {reductions.at(onnx.op)}})[0];
+    if (onnx.attributes.value("keepdims", 1) != 0) {
+      actual.shape.insert(axis < 0 ? actual.shape.end() + (axis + 1) : actual.shape.begin() + axis,
+                          1);
+    }
+    EXPECT_TRUE(Conforms(actual, expected));
+  }
+  EXPECT_GT(count, 0);
 }
 
 }  // namespace embag::reduce_suite
