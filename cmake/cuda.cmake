@@ -10,8 +10,8 @@ if(NOT EMBAG_CUDA)
   return()
 endif()
 
-# One PTX serves all cards. The library has machine code from it for Turing, Ampere and Ada, and
-# Hopper, and the driver compiles it for newer ones. So the PTX that the tests run is everyone's.
+# All GPUs get their code from one PTX, which is also the PTX that the tests simulate. The library
+# holds machine code for Turing, Ampere, Ada and Hopper. The driver compiles the PTX for newer GPUs.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 75-virtual)
   set(EMBAG_MACHINE_CODE 75 80 90)

@@ -12,8 +12,8 @@ if(NOT Protobuf_FOUND)
   find_package(Protobuf MODULE REQUIRED)
 endif()
 find_package(gRPC CONFIG REQUIRED)
-# A small call is spread thinly over all of gRPC. Without the jumps between shared libraries, and
-# their lookups of thread-local variables, it takes about a tenth less time.
+# Linking gRPC statically makes a small call about a tenth faster. It saves the jumps between
+# shared libraries and their lookups of thread-local variables.
 get_target_property(grpc_library gRPC::grpc LOCATION)
 cmake_path(GET grpc_library PARENT_PATH grpc_folder)
 find_library(grpc_archive libgrpc.a PATHS ${grpc_folder} NO_DEFAULT_PATH)

@@ -1,4 +1,4 @@
-# Public headers are included as "embag/kernels/..." and the like, here as when installed.
+# Public headers are included as "embag/kernels/..." and the like, both here and once installed.
 set(EMBAG_PUBLIC_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${EMBAG_PUBLIC_INCLUDE_DIR}/embag)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/kernels ${EMBAG_PUBLIC_INCLUDE_DIR}/embag/kernels SYMBOLIC)

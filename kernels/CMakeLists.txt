@@ -42,14 +42,15 @@ else()
   # No server has SSSE3 without SSE4, and each instruction set is one more copy to compile.
   set(disabled HWY_SSSE3)
   if(hwy_VERSION VERSION_GREATER 1.0.3)
-    # Nor do the kernels use what its later variants add to AVX-512. They have the lower bits.
+    # The kernels use nothing from the later variants of AVX-512, which are the bits below HWY_AVX3.
     set(disabled "(HWY_SSSE3|(HWY_AVX3-1))")
   endif()
   target_compile_definitions(embag_kernels PUBLIC
     "$<BUILD_INTERFACE:HWY_DISABLED_TARGETS=${disabled}>")
 endif()
 if(EMBAG_SANITIZE)
-  # It would keep every vector of the inlined loops on the stack, which takes minutes to compile.
+  # That check would keep every vector of the inlined loops on the stack, and compiling
+  # would take minutes.
   target_compile_options(embag_kernels PRIVATE -fno-sanitize-address-use-after-scope)
 endif()
 if(EMBAG_FUZZ)

@@ -8,12 +8,15 @@
 
 namespace embag {
 
-// Where an operation may run, and for how long. No result that is wanted depends on it.
+// Which threads an operation may use, and when it should give up. Neither changes the result of an
+// operation that runs to its end.
 struct Context {
-  // Helps the calling thread with operations large enough to repay the hand-over.
+  // Optional. These threads help the calling thread, but only if the operation is large enough to
+  // be worth waking them.
   ThreadPool* threads = nullptr;
-  // Asked after about every kBytesBetweenChecks, on any thread of the operation. Once it says yes
-  // it must keep to that: the operation then returns early, and its output holds nothing of use.
+  // Optional. The operation calls this after about every kBytesBetweenChecks of work, on any of its
+  // threads. If it returns true, the operation returns early and its output is unspecified. Once it
+  // has returned true, it must keep returning true.
   std::optional<absl::FunctionRef<bool()>> is_abandoned;
 
   static constexpr int64_t kBytesBetweenChecks = 16 << 20;  // A few milliseconds.
@@ -21,7 +24,8 @@ struct Context {
   bool Abandoned() const { return is_abandoned && (*is_abandoned)(); }
 };
 
-// As ForEachRange on `context.threads`, but leaves out what remains once the work is abandoned.
+// Like ForEachRange on `context.threads`, but skips the remaining ranges once the work is
+// abandoned.
 void ForEachRange(const Context& context, int64_t count, int64_t bytes,
                   absl::FunctionRef<void(int64_t begin, int64_t end)> body);
 

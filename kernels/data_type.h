@@ -8,7 +8,7 @@
 
 namespace embag {
 
-// Numbered as on the wire.
+// Numbered as in the gRPC API.
 enum class DataType : uint8_t {
   kFloat32 = 1,
   kFloat16,
@@ -76,8 +76,8 @@ consteval DataType DataTypeOf() {
   __builtin_unreachable();  // Does not compile: T is not an element type.
 }
 
-// What reductions accumulate T in: double for double, float for the other floats, and the 64-bit
-// integer of the same signedness for integers.
+// The type in which reductions accumulate values of type T: double for double, float for the other
+// floats, and the 64-bit integer of the same signedness for integers.
 template <class T>
 using Widened = std::conditional_t<std::is_integral_v<T>,
                                    std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>,

@@ -65,7 +65,8 @@ EMBAG_HOST_DEVICE Float16 ToFloat16(float value) {
   return {static_cast<uint16_t>(sign | result)};
 }
 
-// Narrows so that an inexact result is odd. Rounding that to 16 bits equals rounding `value` once.
+// Converts to float, and sets the lowest bit if the result is inexact. Rounding that float to 16
+// bits gives the same result as rounding `value` directly, so it avoids double rounding.
 EMBAG_HOST_DEVICE float RoundToOdd(double value) {
   const auto nearest = static_cast<float>(value);
   const bool too_high = nearest > value;

@@ -16,7 +16,7 @@ namespace {
 
 using Dimensions = std::span<const int64_t>;
 
-// Of part of a shape that has passed ElementCount.
+// `dimensions` is part of a shape that has passed ElementCount, so this cannot overflow.
 int64_t Product(Dimensions dimensions) {
   return std::accumulate(dimensions.begin(), dimensions.end(), int64_t{1}, std::multiplies<>());
 }
@@ -72,7 +72,7 @@ absl::Status CheckBatches(Dimensions data, Dimensions indices, int64_t batch_dim
   return absl::OkStatus();
 }
 
-// Of shapes that have passed GatherNDShape.
+// The shapes must have passed GatherNDShape.
 GatherNDGeometry TupleGeometry(Dimensions data, Dimensions indices, int64_t batch_dims) {
   const int64_t depth = indices.back();
   return {.batch_dims = batch_dims,

@@ -12,29 +12,32 @@
 
 namespace embag {
 
-// The shape of `indices` without its last axis, then the axes of `data` that are neither batch
-// dimensions nor indexed. INVALID_ARGUMENT unless `batch_dims` is at least 0 and below both ranks,
-// the first `batch_dims` dimensions of both are equal, the last dimension of `indices` is from 1 to
-// the number of axes that `data` has left, and none of the three shapes overflows.
+// Returns the output's shape: that of `indices` without its last axis, followed by the axes of
+// `data` that are neither batch dimensions nor indexed. INVALID_ARGUMENT unless all of these hold:
+//   - `batch_dims` is at least 0, and less than the ranks of both tensors.
+//   - The first `batch_dims` dimensions of both tensors are equal.
+//   - The last dimension of `indices` is from 1 to the rank of `data` minus `batch_dims`.
+//   - None of the three shapes overflows.
 absl::StatusOr<Shape> GatherNDShape(const Shape& data, const Shape& indices, int64_t batch_dims);
 
 // out[b..., t..., i...] = data[b..., indices[b..., t..., 0], indices[b..., t..., 1], ..., i...]
 //
-// `out` has GatherNDShape. Types, negative indices, errors and threads are as for Gather.
+// `out` must have the shape that GatherNDShape returns. The rules for types, negative indices,
+// errors and threads are those of Gather.
 absl::Status GatherND(const TensorView& data, const TensorView& indices, int64_t batch_dims,
                       const MutableTensorView& out, const Context& context = {});
 
-// The parts that back ends are built from.
+// The rest of this file is for those who write a back end.
 
 // Fails as GatherNDShape does.
 absl::StatusOr<GatherNDGeometry> MakeGatherNDGeometry(const Shape& data, const Shape& indices,
                                                       int64_t batch_dims);
 
-// Makes every check of GatherND that reads no element.
+// Checks the types and shapes of a GatherND call. It reads no element.
 absl::StatusOr<GatherNDGeometry> CheckGatherND(const TensorView& data, const TensorView& indices,
                                                int64_t batch_dims, const MutableTensorView& out);
 
-// Makes the remaining check, of the values of `indices`, which have passed CheckGatherND.
+// Checks the values of `indices`. Call CheckGatherND first.
 absl::Status CheckGatherNDIndices(const GatherNDGeometry& geometry, const Shape& data,
                                   const TensorView& indices);
 

@@ -1,4 +1,4 @@
-// The checks that every back end of GatherReduce makes, so that all refuse alike.
+// The checks that every back end of GatherReduce makes, so that all give the same errors.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace embag {
 
-// Everything but the values of the ids.
+// Checks everything except the values of the ids.
 absl::Status CheckGatherReduce(const TableView& table, const IdBags& bags,
                                const MutableTensorView& out);
 
@@ -23,7 +23,7 @@ struct CheckedReduction {
     return std::visit([](auto value) { return static_cast<Accumulator>(value); }, init);
   }
 
-  Pooling pooling;  // The one that combines rows in the same way.
+  Pooling pooling;  // The pooling that combines rows as the reduction does.
   Scalar init;
 };
 

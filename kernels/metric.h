@@ -8,7 +8,7 @@
 
 namespace embag {
 
-// How a query q and a row e become one score. Numbered as on the wire.
+// How a query q and a row e become one score. Numbered as in the gRPC API.
 enum class Metric : uint8_t {
   kDot = 1,  // q . e
   kCosine,   // q . e / (|q| |e|), or 0 if either is zero

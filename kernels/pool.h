@@ -15,13 +15,15 @@ namespace embag {
 
 // Bags of rows whose ids have been checked and turned into addresses.
 struct Bags {
-  // Bag after bag. A null address stands for the task's default row.
+  // The rows of all bags, one bag after another. A null address stands for the task's default row.
   std::span<const RowAddress> rows;
-  // Bag b is rows[offsets[b], offsets[b + 1]). Starts at 0, never falls, and ends at rows.size().
+  // Bag b is rows[offsets[b], offsets[b + 1]). The offsets start at 0, never decrease, and end at
+  // rows.size().
   std::span<const int64_t> offsets;
-  // Null, or one for each of `rows` under a pooling that takes weights.
+  // Null for no weights. Otherwise one weight for each of `rows`, and the pooling must take
+  // weights.
   const float* weights = nullptr;
-  // False promises that no address is null, which spares the search for one.
+  // Set this to false if no address is null. Pool then skips the search for null addresses.
   bool may_have_default_rows = true;
 
   int64_t count() const { return static_cast<int64_t>(offsets.size()) - 1; }
@@ -47,24 +49,27 @@ struct PoolTask {
   PoolOutput out;
 };
 
-// Float64 for the types whose values float32 cannot hold: itself, and integers of 32 or 64 bits.
+// The type in which Pool accumulates. It is float32, unless float32 cannot hold the values exactly:
+// tables of float64, or of 32- or 64-bit integers, are accumulated in float64.
 constexpr DataType PoolAccumulator(const RowLayout& layout) {
   const bool is_wide = SizeOf(layout.dtype) >= 4 && layout.dtype != DataType::kFloat32;
   return is_wide ? DataType::kFloat64 : DataType::kFloat32;
 }
 
-// Writes the address of each id's row into `rows`, which is as long. False if any id is outside
-// [0, table.rows); `rows` then holds nothing of use.
+// Writes the address of each id's row into `rows`, which is as long as `ids`. Returns false if any
+// id is outside [0, table.rows), and `rows` is then unspecified.
 bool ResolveRows(const TableView& table, std::span<const int64_t> ids, std::span<RowAddress> rows);
 
-// Pools every bag of every task. A sum starts from +0 and adds its rows in order, a weight by one
-// fused multiply-add, and each result is rounded once to the output's type. NaN propagates. An
-// empty bag, or a divisor of zero, gives zeros. No result depends on `context` or on other bags.
-// Thread-safe; keeps no reference to its arguments.
+// Pools every bag of every task. A sum starts from +0 and adds its rows in order; a weighted row is
+// added with one fused multiply-add. Each result is rounded once to the output's type. NaN
+// propagates. An empty bag, or a divisor of zero, gives zeros. No result depends on `context` or on
+// other bags. Thread-safe; keeps no reference to its arguments.
 void Pool(std::span<const PoolTask> tasks, const Context& context = {});
 
-// As Pool, with the same bits, on the calling thread alone. Of `task.bags.rows` it reads only which
-// are null. It asks `get_rows` for them in order, and for at most 64 KiB or eight rows at once.
+// Like Pool, for rows that are not all in memory. It gives the same bits, and runs only on the
+// calling thread. It uses `task.bags.rows` only to see which addresses are null, and gets the other
+// rows from `get_rows`, in order. Each call of `get_rows` asks for at most 64 KiB or eight rows,
+// whichever is more.
 void PoolStreamed(const PoolTask& task, GetRows get_rows, const Context& context = {});
 
 }  // namespace embag

@@ -4,8 +4,8 @@
 
 namespace embag {
 
-// How the rows e of a bag, with weights w (1 when absent), become one vector. Numbered as on the
-// wire.
+// How the rows of a bag become one vector. In the formulas, e is a row and w is its weight, or 1 if
+// there are no weights. Numbered as in the gRPC API.
 enum class Pooling : uint8_t {
   kSum = 1,      // sum(w e)
   kMean,         // sum(w e) / sum(w)
@@ -31,7 +31,7 @@ constexpr bool TakesWeights(Pooling pooling) {
   return pooling != Pooling::kMax && pooling != Pooling::kMin && pooling != Pooling::kProd;
 }
 
-// What becomes of an id that a table lacks. Numbered as on the wire.
+// What a lookup does with an id that is not in the table. Numbered as in the gRPC API.
 enum class OnMissing : uint8_t { kError = 1, kSkip, kDefaultRow };
 
 inline constexpr OnMissing kAllOnMissing[] = {OnMissing::kError, OnMissing::kSkip,

@@ -6,8 +6,8 @@
 
 namespace embag {
 
-// How the n values x along an axis become one. Numbered as on the wire. Each comment ends with the
-// result over no values.
+// How the n values x along an axis become one. Numbered as in the gRPC API. Each comment ends with
+// the result for an empty axis.
 enum class Reduction : uint8_t {
   kSum = 1,    // sum(x); 0
   kMean,       // sum(x) / n; NaN
@@ -28,8 +28,8 @@ constexpr const char* Name(Reduction reduction) {
   return kNames[static_cast<int>(reduction) - 1];
 }
 
-// The type in which `reduction` accumulates values of type `input`, and answers: the widened type,
-// but float64 for the mean and L2 of integers.
+// The type in which `reduction` accumulates values of type `input`, which is also the type of its
+// result. It is the widened type, except that the mean and the L2 norm of integers are float64.
 constexpr DataType ReductionType(DataType input, Reduction reduction) {
   const bool fractional = reduction == Reduction::kMean || reduction == Reduction::kL2;
   return fractional && !IsFloat(input) ? DataType::kFloat64 : WidenedType(input);

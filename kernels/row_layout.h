@@ -12,7 +12,7 @@ namespace embag {
 
 // The row-wise encodings are PyTorch's prepacked layout: the codes, with the first column in the
 // lowest bits, then a scale, then a bias. Scale and bias are float32 for 8 bits and float16 for 4
-// and 2, at any alignment. A value is fma(code, scale, bias). Numbered as on the wire.
+// and 2, at any alignment. A value is fma(code, scale, bias). Numbered as in the gRPC API.
 enum class Encoding : uint8_t { kPlain = 1, kRowwiseUint8, kRowwiseUint4, kRowwiseUint2 };
 
 inline constexpr Encoding kAllEncodings[] = {Encoding::kPlain, Encoding::kRowwiseUint8,

@@ -1,20 +1,20 @@
-// How a table's rows are named, where that is not simply by their number.
+// How an id or a key selects a row, in tables where the id is not simply the row's number.
 #pragma once
 
 #include <cstdint>
 
 namespace embag {
 
-// Which kind of key a keyed table takes. Numbered as on the wire.
+// Which kind of key a keyed table takes. Numbered as in the gRPC API.
 enum class KeyType : uint8_t { kInt = 1, kText };
 
 constexpr const char* Name(KeyType type) { return type == KeyType::kInt ? "int" : "text"; }
 
-// How a dense table that was trained on hashed ids finds an id's row. Numbered as on the wire.
+// How a dense table that was trained on hashed ids finds an id's row. Numbered as in the gRPC API.
 enum class IdMapping : uint8_t {
   kMod = 1,      // The floored remainder by the row count, as in Python.
   kModUnsigned,  // The remainder of the id's bits read as unsigned.
-  kFarmHash,     // TensorFlow's hash of a text key, or of an id in decimal. Not on the wire.
+  kFarmHash,     // TensorFlow's hash of a text key or a decimal id. The API's enum lacks it.
 };
 
 constexpr const char* Name(IdMapping mapping) {

@@ -10,7 +10,7 @@
 namespace embag {
 namespace {
 
-// These two take what has passed CheckAxis.
+// The next two functions take a shape and an axis that have passed CheckAxis.
 
 reduce::Geometry GeometryAround(std::span<const int64_t> data, int64_t axis) {
   return {.outer = *ElementCount(data.first(axis)),

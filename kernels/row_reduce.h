@@ -15,13 +15,13 @@ namespace embag {
 
 struct ReduceOutput {
   Reduction reduction;
-  // Of ReductionType(data.dtype, reduction) and RowReduceShape(data.shape, axis). It overlaps
-  // neither the data nor another output.
+  // Must have the type ReductionType(data.dtype, reduction) and the shape
+  // RowReduceShape(data.shape, axis). It must not overlap the data or another output.
   MutableTensorView out;
 };
 
-// `data` without `axis`, which counts from the last if negative. INVALID_ARGUMENT if there is no
-// such axis, or if the shape has a negative dimension or overflows.
+// Returns an output's shape: `data` without `axis`. A negative axis counts from the end.
+// INVALID_ARGUMENT if there is no such axis, or if the shape has a negative dimension or overflows.
 absl::StatusOr<Shape> RowReduceShape(const Shape& data, int64_t axis);
 
 // Reduces `data`, of any type or encoding, along `axis` into each of `outputs`, reading it once.
@@ -32,14 +32,14 @@ absl::StatusOr<Shape> RowReduceShape(const Shape& data, int64_t axis);
 absl::Status RowReduce(const TensorView& data, int64_t axis, std::span<const ReduceOutput> outputs,
                        const Context& context = {});
 
-// As above for the tensor [rows.size(), data.shape[1]...] that these rows of `data` would make,
-// without making it.
+// Reduces only some rows of `data`. The result is the same as if `rows` were first copied into a
+// tensor of shape [rows.size(), data.shape[1], ...], but no copy is made.
 absl::Status RowReduce(const TensorView& data, std::span<const RowAddress> rows, int64_t axis,
                        std::span<const ReduceOutput> outputs, const Context& context = {});
 
-// As RowReduce, with the same bits, on the calling thread alone. The rows of `data` come from
-// `get_rows`, one at a time and in order. Along the first axis there is a pass for each 4 KiB of a
-// row's results.
+// Like RowReduce, for rows that are not all in memory. It gives the same bits, and runs only on the
+// calling thread. It gets the rows of `data` from `get_rows`, one at a time and in order. A
+// reduction along the first axis makes one pass over the rows for each 4 KiB of results.
 absl::Status RowReduceStreamed(const TensorView& data, GetRows get_rows, int64_t axis,
                                std::span<const ReduceOutput> outputs, const Context& context = {});
 

@@ -20,8 +20,8 @@ struct Rows {
   bool is_one_block() const { return picked.empty() && streamed == nullptr; }
 
   TableView table;
-  std::span<const RowAddress> picked;  // If there are any, they stand for the rows of `table`.
-  const GetRows* streamed = nullptr;   // If set, it gives them. Only the CPU takes that.
+  std::span<const RowAddress> picked;  // If not empty, these replace the rows of `table`.
+  const GetRows* streamed = nullptr;   // If set, the rows come from here. Only on the CPU.
 };
 
 struct Call {

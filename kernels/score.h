@@ -1,9 +1,9 @@
-// Scores rows against query vectors, exactly, and finds each query's best. All queries share one
-// pass over the rows, which may have any type or encoding.
+// Scores rows against query vectors, and finds each query's best rows by an exact search. All
+// queries share one pass over the rows, which may have any type or encoding.
 //
 // Arithmetic is float32, in an order that depends on the instruction set and on the number of
-// queries. It does not depend on threads or on where a row stands, so equal rows tie.
-// All functions are thread-safe, and keep no reference to their arguments.
+// queries. The order does not depend on threads or on a row's position, so equal rows get equal
+// scores. All functions are thread-safe, and keep no reference to their arguments.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@ namespace embag {
 
 struct Match {
   float score = 0;
-  int64_t label = 0;  // Says which row it is.
+  int64_t label = 0;  // Identifies the row.
 
   // The order of results: the higher score, and then the lower label.
   static bool IsBetter(const Match& a, const Match& b) {
@@ -29,7 +29,7 @@ struct Match {
   bool operator==(const Match&) const = default;
 };
 
-// For each query, best first.
+// One list for each query, with the best match first.
 using Matches = std::vector<std::vector<Match>>;
 
 // `queries` is float32 [queries, width] and `out` float32 [queries, rows]. INVALID_ARGUMENT, with
@@ -37,16 +37,18 @@ using Matches = std::vector<std::vector<Match>>;
 absl::Status Score(const TensorView& table, const TensorView& queries, Metric metric,
                    const MutableTensorView& out, const Context& context = {});
 
-// Each query's `k` best rows, labelled by their numbers. A row that scores NaN is left out.
+// Returns each query's `k` best rows. A match's label is its row number. A row that scores NaN is
+// left out.
 absl::StatusOr<Matches> TopK(const TensorView& table, const TensorView& queries, Metric metric,
                              int64_t k, const Context& context = {});
 
-// The forms below take rows from anywhere, a few thousand at a time. The server runs them.
+// The forms below get their rows from a callback, a few thousand at a time, so the rows may be
+// anywhere in memory. The server uses these forms.
 
 struct RowBatch {
   std::vector<RowAddress> rows;  // A null address stands for the task's default row.
-  std::vector<int64_t> labels;   // One for each row. No two rows of a task have the same.
-  std::vector<float> biases;     // None, or one for each row, which is added to its scores.
+  std::vector<int64_t> labels;   // One for each row, and unique within the task.
+  std::vector<float> biases;     // Empty, or one for each row, which is added to its scores.
   bool may_have_default_rows = false;
 };
 
@@ -55,24 +57,27 @@ struct ScoreTask {
   const float* queries = nullptr;  // [query_count, layout.width]
   int64_t query_count = 0;
   Metric metric = Metric::kDot;
-  // Each of the places [0, places) holds one row or none. `list` puts those of some places into an
-  // empty batch. It is called once for each place, on any of the context's threads.
+  // The task scans the places [0, places), such as a table's row numbers or the positions in a list
+  // of candidates. Each place holds one row or none. `list` adds the rows at places [begin, end) to
+  // an empty batch. Each place is listed once, on any of the context's threads.
   int64_t places = 0;
   absl::FunctionRef<void(int64_t begin, int64_t end, RowBatch& batch)> list;
   // `layout.width` values of PoolAccumulator(layout), or null for zeros.
   const void* default_row = nullptr;
-  // For one call of `list`. A thread is done with the rows of one call before it makes the next.
+  // The most places that one call of `list` may cover. A thread has finished reading the rows of
+  // one call before it makes the next call.
   int64_t most_places_listed = INT64_MAX;
 };
 
 // Sets `out[query * stride + label]` for each query and each row that is listed.
 void Score(const ScoreTask& task, float* out, int64_t stride, const Context& context = {});
 
-// Is asked only about rows that would otherwise be among the best so far.
+// Returns true to leave a row out of the results of a query. It is called only for rows that would
+// otherwise be among the best so far.
 using IsExcluded = absl::FunctionRef<bool(int64_t query, int64_t label)>;
 
-// Each query's `k` best rows, of those that are not excluded and do not score NaN. It takes memory
-// for 2 k matches for each query, however many rows and threads there are.
+// Returns each query's `k` best rows, leaving out those that are excluded or score NaN. It needs
+// memory for 2 k matches per query, however many rows and threads there are.
 Matches TopK(const ScoreTask& task, int64_t k, std::optional<IsExcluded> is_excluded,
              const Context& context = {});
 

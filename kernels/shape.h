@@ -1,4 +1,4 @@
-// Shapes, and size arithmetic that cannot overflow unseen.
+// Shapes, and size arithmetic that guards against overflow.
 #pragma once
 
 #include <cstdint>
@@ -17,8 +17,8 @@ using Shape = absl::InlinedVector<int64_t, 4>;
 // "[3, 4]"
 std::string ShapeToString(std::span<const int64_t> shape);
 
-// INVALID_ARGUMENT if a dimension is negative, or if the product of those that are not zero
-// overflows. So once a shape has passed, the product of any of its dimensions is safe to take.
+// INVALID_ARGUMENT if a dimension is negative, or if the product of the dimensions that are not
+// zero overflows. So once a shape has passed this check, no product of its dimensions can overflow.
 absl::StatusOr<int64_t> ElementCount(std::span<const int64_t> shape);
 
 // As ElementCount, times the element size.
@@ -44,7 +44,7 @@ constexpr int64_t DivideUp(int64_t count, int64_t step) {
   return count / step + (count % step != 0 ? 1 : 0);
 }
 
-// The next multiple of `step` from `count` on. If that would overflow, the last one that does not.
+// `count`, rounded up to a multiple of `step`. On overflow it is the largest multiple that fits.
 inline int64_t RoundUp(int64_t count, int64_t step) {
   return SaturatingAdd(count, step - 1) / step * step;
 }

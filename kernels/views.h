@@ -1,5 +1,5 @@
-// What the kernels read and write. A view owns no elements. They are contiguous, in row-major
-// order, and aligned for their type.
+// What the kernels read and write. A view does not own its elements. The elements are contiguous,
+// in row-major order, and aligned for their type.
 #pragma once
 
 #include <cstdint>
@@ -45,26 +45,27 @@ struct TableView {
   RowLayout layout;
 };
 
-// For rows that are not all in memory at once: gives the addresses of some, which must be readable
-// until its next call.
+// Supplies rows that are not all in memory at once. It returns the addresses of rows [first, first
+// + count), which must stay readable until it is called again.
 using GetRows = absl::FunctionRef<const RowAddress*(int64_t first, int64_t count)>;
 
-// The bytes behind `tensor`. INVALID_ARGUMENT if its shape has a negative dimension or overflows,
-// or if it is quantised but not a float32 matrix.
+// The size of `tensor` in memory, in bytes. INVALID_ARGUMENT if its shape has a negative dimension
+// or overflows, or if it is quantised but not a float32 matrix.
 absl::StatusOr<int64_t> StoredBytes(const TensorView& tensor);
 
-// The rows of `tensor`, each of all its other axes flattened; so [rows] has width 1.
-// INVALID_ARGUMENT for a scalar, and as StoredBytes.
+// `tensor` as a table. The first axis gives the rows, and the other axes are flattened into the
+// width, so a vector has width 1. INVALID_ARGUMENT for a scalar, or if StoredBytes fails.
 absl::StatusOr<TableView> AsTable(const TensorView& tensor);
 
-// INVALID_ARGUMENT, naming both, unless `out` has this type and shape.
+// INVALID_ARGUMENT unless `out` has this type and shape.
 absl::Status CheckOutput(const MutableTensorView& out, DataType dtype, const Shape& shape);
 
-// INVALID_ARGUMENT unless `indices` is int32 or int64 and has a valid shape. Returns their number.
+// Returns the number of indices. INVALID_ARGUMENT unless they are int32 or int64 with a valid
+// shape.
 absl::StatusOr<int64_t> CountIndices(const TensorView& indices);
 
-// Returns `visit(values)` for the int32_t or int64_t elements of `indices`, which CountIndices
-// took.
+// Returns `visit(values)`, where `values` is an int32_t or int64_t pointer to the elements of
+// `indices`. `indices` must have passed CountIndices.
 template <class Visitor>
 decltype(auto) VisitIndices(const TensorView& indices, Visitor&& visit) {
   if (indices.dtype == DataType::kInt32) return visit(static_cast<const int32_t*>(indices.data));

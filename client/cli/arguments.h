@@ -115,7 +115,8 @@ class Arguments {
                  command_->add_option_function<std::vector<std::string>>(name, assign, help));
   }
 
-  // Text that may not be empty: an unset variable in a script must not drop the option unseen.
+  // Text that must not be empty. Otherwise an unset variable in a script would silently drop the
+  // option.
   CLI::Option* NonEmpty(const std::string& name, const char* type, std::string& target,
                         const std::string& help) {
     return Add(name, type, help, [name, &target](const std::string& text) {

@@ -39,8 +39,9 @@ int Concurrency(const BenchOptions& options) {
   return options.stream ? kFixedRateStreams : kFixedRateConcurrency;
 }
 
-// A call that is awaited has a thread of its own. Those of a fixed rate are not, for it must hold
-// however many are in flight. Nor are those of a closed loop on streams, which are sent ahead.
+// Whether each call in flight has its own thread, which waits for it. Without --stream, that is so
+// in a closed loop, while a fixed rate uses asynchronous calls. With --stream, it is so at a fixed
+// rate, while a closed loop sends its calls ahead.
 bool AwaitsEachCall(const BenchOptions& options) {
   return options.load.rate.has_value() == options.stream;
 }
@@ -61,7 +62,8 @@ class Sender {
   Sender(const client::Client& client, const RequestPool& pool, const BenchOptions& options)
       : client_(client), pool_(pool), options_(options) {}
 
-  // Opens every stream or connection, and so ends a run that could only be refused.
+  // Opens every stream or connection with one trial call. If the server rejects that, the run ends
+  // before it starts.
   absl::Status Connect() {
     const client::LookupRequest trial = pool_[pool_.size() - 1];
     for (int i = 0; i < (options_.stream ? Threads(options_) : options_.connections); ++i) {
@@ -229,7 +231,8 @@ absl::Status RunBench(const Connection& connection, const BenchOptions& given) {
   load.threads = Threads(options);
   if (load.threads > kMostThreadsOrSockets) {
     return absl::InvalidArgumentError(
-        fmt::format("--concurrency {} is over {}, which takes one of --rate and --stream",
+        fmt::format("--concurrency {} is over {}, the limit when each call needs its own thread; "
+                    "give exactly one of --rate and --stream to go higher",
                     load.threads, kMostThreadsOrSockets));
   }
   KeepFreedMemory();
@@ -241,7 +244,7 @@ absl::Status RunBench(const Connection& connection, const BenchOptions& given) {
   EMBAG_ASSIGN_OR_RETURN(const RequestPool pool,
                          RequestPool::Generate(models, options.traffic, probes));
   if (!options.requests_path.empty()) {
-    // A traffic file can ask for what the server refuses, and ghz would exit with 0 all the same.
+    // A traffic file can describe a call that the server rejects, and ghz would still exit with 0.
     if (!options.traffic_path.empty()) EMBAG_RETURN_IF_ERROR(client.Lookup(pool[0]).status());
     return WriteRequestFile(pool, options.requests_path);
   }

@@ -53,13 +53,13 @@ const CLI::Option& FindOption(const CLI::App& app, const CLI::App& command,
                               const std::string& name) {
   for (const CLI::App* owner : {&command, &app}) {
     const CLI::Option* option = owner->get_option_no_throw(name);
-    // Unless it stands alone, --version means a model's.
+    // Together with other arguments, --version means a model's version.
     if (option != nullptr && option != app.get_version_ptr()) return *option;
   }
   if (const std::string takers = CommandsThatTake(app, name); !takers.empty()) {
-    throw CLI::ValidationError(
-        fmt::format("{} must follow one of these commands: {}{}", name, takers,
-                    name == "--version" ? "; alone it prints embag's own" : ""));
+    throw CLI::ValidationError(fmt::format(
+        "{} must follow one of these commands: {}{}", name, takers,
+        name == "--version" ? "; on its own, --version prints the version of embag" : ""));
   }
   std::vector<std::string> names;
   for (const CLI::App* each : {&command, &app}) {
@@ -74,7 +74,7 @@ const CLI::Option& FindOption(const CLI::App& app, const CLI::App& command,
       fmt::format("there is no option {}; {}", Quote(name), Suggest(name, names, advice)));
 }
 
-// As opposed to an empty bag, or to a list or a row that starts with a negative id.
+// False for "-", which is an empty bag, and for a list or a row that starts with a negative id.
 bool IsOption(const std::string& argument) {
   return argument.size() > 1 && argument[0] == '-' && !absl::ascii_isdigit(argument[1]);
 }

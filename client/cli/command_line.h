@@ -1,4 +1,4 @@
-// What must be settled before CLI11 sees the arguments, since it would misread or misreport it.
+// Handles the cases that CLI11 would misread, or report with an unclear message.
 #pragma once
 
 #include <string>
@@ -8,12 +8,13 @@
 
 namespace embag::cli {
 
-// `given` as `app.parse` takes it. Throws CLI::ValidationError for an unknown command or option,
-// and names the one that was probably meant.
+// Returns `given` in the form that `app.parse` takes. Throws CLI::ValidationError for an unknown
+// command or option, and names the one that was probably meant.
 std::vector<std::string> PrepareArguments(const CLI::App& app, std::vector<std::string> given);
 
-// After parsing, throws CLI::ValidationError if an option that takes a value was not given and its
-// variable is empty. CLI11 would use the default: another server, no token or no TLS.
+// Call this after parsing. Throws CLI::ValidationError if an option's environment variable is set
+// but empty, and the option was not given. CLI11 would silently use the default, which means
+// another server, no token or no TLS.
 void RefuseEmptyVariables(const CLI::App& app);
 
 }  // namespace embag::cli

@@ -15,8 +15,8 @@
 namespace embag::cli {
 namespace {
 
-// The first of them, so that the server's own file serves, also while it holds an old and a new
-// one.
+// Returns the file's first token. So the server's own token file works here too, even while it
+// holds both an old and a new token.
 absl::StatusOr<std::string> ReadToken(const std::string& path) {
   EMBAG_ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(path));
   EMBAG_ASSIGN_OR_RETURN(const std::vector<std::string> tokens, ParseTokens(text));
@@ -65,14 +65,16 @@ absl::Status Connection::Explain(const absl::Status& status) const {
   };
   if (absl::IsUnauthenticated(status) && token.empty()) return with_advice("; give --token-file");
   if (!absl::IsUnavailable(status)) return status;
-  // This is all that gRPC says when a server hangs up for want of TLS or of a certificate.
+  // This is all that gRPC says when a server hangs up because it needs TLS or a client certificate.
   const bool hung_up = absl::StrContains(status.message(), "last error") &&
                        (absl::StrContains(status.message(), "Socket closed") ||
                         absl::StrContains(status.message(), "reset by peer"));
   if (!hung_up) return Annotate(Quote(address), status);
-  return Annotate(Quote(address),
-                  with_advice(UsesTls() ? "; does it take this --cert-file, or need one?"
-                                        : "; does it need --tls?"));
+  return Annotate(
+      Quote(address),
+      with_advice(UsesTls()
+                      ? "; does the server need a --cert-file, or reject the one that was given?"
+                      : "; does it need --tls?"));
 }
 
 }  // namespace embag::cli

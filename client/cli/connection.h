@@ -18,7 +18,7 @@ struct Connection {
   std::string token;
   bool allow_plaintext_token = false;
 
-  // Reads the token, and checks it and the TLS files. Comes before Open.
+  // Reads the token, and checks it and the TLS files. Call this before Open.
   absl::Status LoadCredentials();
 
   bool UsesTls() const;
@@ -26,7 +26,7 @@ struct Connection {
   // Has a callback thread for each connection.
   client::Client Open(int connections = 1) const;
 
-  // `status`, with the address and the way out added where gRPC's own message lacks them.
+  // Returns `status`, with the address and some advice added where gRPC's own message lacks them.
   absl::Status Explain(const absl::Status& status) const;
 };
 

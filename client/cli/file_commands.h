@@ -1,5 +1,5 @@
-// The commands that read a model's files. They must judge those exactly as a server does, so the
-// embag-server beside this program runs them.
+// The commands that read a model's files. They must check those files exactly as a server does, so
+// they are run by the embag-server in the same folder as this program.
 #pragma once
 
 #include <span>
@@ -14,13 +14,13 @@ struct FileCommand {
 };
 
 inline constexpr FileCommand kFileCommands[] = {
-    {"check", "Load a model as a server would, and say what is wrong"},
+    {"check", "Load a model as a server would, and report any error"},
     {"diff", "Compare two models or versions"},
     {"promote", "Check a version, and make it the current one"},
     {"erase", "Erase keys from every version of a model"}};
 
-// If `arguments` begin with one of those, or ask for its help, this process becomes that command,
-// or an error says why it cannot. Otherwise it returns OK.
+// If `arguments` name one of those commands, or ask for its help, replaces this process with
+// embag-server, and returns only on an error. Otherwise returns OK.
 absl::Status HandOverFileCommand(std::span<char* const> arguments);
 
 }  // namespace embag::cli

@@ -19,7 +19,7 @@ struct LoadOptions {
   absl::Duration duration = absl::Seconds(10);
   // Calls per second, due at even intervals. Absent: each is due when the one before it has ended.
   std::optional<double> rate;
-  int threads = 1;        // That start calls.
+  int threads = 1;        // How many threads start calls.
   int max_in_flight = 1;  // At least `threads`.
 };
 
@@ -39,13 +39,13 @@ struct DueCall {
   int thread = 0;  // From 0.
   int64_t index = 0;
   absl::Duration timeout;
-  // To be run once, at once or later on any thread, with the version that the call read.
+  // Call this once, now or later and on any thread, with the version that the call read.
   std::function<void(const absl::StatusOr<uint64_t>&)> done;
 };
 
-// `timeout` too counts from when a call is due: one that is held back that long fails unsent. So a
-// run ends within `timeout` of its duration, however far the server falls behind. Each thread
-// calls `finish` with its number once it has started its last call.
+// `timeout` counts from when a call is due. A call that is held back that long fails without being
+// sent. So a run ends within `timeout` of its duration, however far the server falls behind. Each
+// thread calls `finish` with its number once it has started its last call.
 LoadReport RunLoad(
     const LoadOptions& options, absl::Duration timeout, absl::FunctionRef<void(DueCall)> start,
     absl::FunctionRef<void(int)> finish = [](int) {});

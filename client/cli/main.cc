@@ -41,15 +41,17 @@ constexpr DataType kNumericTypes[] = {DataType::kFloat32, DataType::kFloat16, Da
                                       DataType::kInt32,   DataType::kInt64,   DataType::kUint8,
                                       DataType::kUint16,  DataType::kUint32,  DataType::kUint64};
 
-void DeclareJson(Arguments& add, bool& json) { add.Flag("--json", json, "Print JSON, in full"); }
+void DeclareJson(Arguments& add, bool& json) {
+  add.Flag("--json", json, "Print JSON, with every value in full");
+}
 
 void DeclareModel(Arguments& add, std::string& model, uint64_t& version) {
-  add.Text("--model", model, "Needed if the server has more than one");
-  add.Integer("--version", version, 0, INT64_MAX, "Of the model; 0 is the current one");
+  add.Text("--model", model, "The model's name; needed if the server has more than one model");
+  add.Integer("--version", version, 0, INT64_MAX, "The model's version; default: the current one");
 }
 
 void DeclareQuery(Arguments& add, QueryOptions& options) {
-  add.Text("table", options.table, "A name that `embag models` shows");
+  add.Text("table", options.table, "The table's name, as `embag models` lists it");
   DeclareModel(add, options.model, options.version);
   DeclareJson(add, options.json);
 }
@@ -58,35 +60,42 @@ void Declare(Arguments& add, ModelsOptions& options) { DeclareJson(add, options.
 
 void Declare(Arguments& add, LookupOptions& options) {
   DeclareQuery(add, options);
-  add.Flag("--feature", options.is_feature, "The name is a feature's, and not a table's");
+  add.Flag("--feature", options.is_feature, "The first argument names a feature, not a table");
   add.Flag("--text", options.text_keys, "The bags hold text keys, as in cat,dog fish");
   add.Bags("bags", options.bags, options.text_keys,
-           "An argument for each bag, as in 1,2,3 4,5; - is an empty bag");
-  add.Choice("--pooling", options.pooling, kAllPoolings, "Default: the table's, else sum");
-  add.List("--weights", "X,X...", options.weights, ParseFloat, "One for each id, across all bags");
-  add.Parsed("--padding-id", "N", options.padding_id, ParseId, "An id to leave out");
-  add.Choice("--on-missing", options.on_missing, kAllOnMissing, "For ids that the table lacks");
+           "One argument per bag of ids, as in 1,2,3 4,5; write - for an empty bag");
+  add.Choice("--pooling", options.pooling, kAllPoolings,
+             "How to combine a bag's rows; default: the table's pooling, else sum");
+  add.List("--weights", "X,X...", options.weights, ParseFloat,
+           "One weight per id, in order across all bags");
+  add.Parsed("--padding-id", "N", options.padding_id, ParseId, "Leave this id out of every bag");
+  add.Choice("--on-missing", options.on_missing, kAllOnMissing,
+             "What to do with an id that is not in the table");
   add.Flag("--normalize", options.normalize, "Scale each result to unit length");
-  CLI::Option* sequence = add.Integer("--sequence", options.sequence.length, 1, UINT32_MAX,
-                                      "Cut each bag to N ids, and under none pad it to N rows");
-  add.Flag("--keep-last", options.sequence.keep_last, "Cut a bag's start, and not its end")
+  CLI::Option* sequence =
+      add.Integer("--sequence", options.sequence.length, 1, UINT32_MAX,
+                  "Cut each bag to N ids; with pooling none, also pad it to N rows");
+  add.Flag("--keep-last", options.sequence.keep_last,
+           "Keep the last N ids of a long bag, not the first N")
       ->needs(sequence);
-  add.Flag("--pad-front", options.sequence.pad_front, "Put the zeros before a bag's rows")
+  add.Flag("--pad-front", options.sequence.pad_front,
+           "Put the padding before a short bag's rows, not after them")
       ->needs(sequence);
-  add.Choice("--output-dtype", options.output_dtype, kFloatTypes, "Type of the result");
-  add.Flag("--list-missing", options.list_missing, "Also print the ids that the table lacks");
+  add.Choice("--output-dtype", options.output_dtype, kFloatTypes, "The type of the result");
+  add.Flag("--list-missing", options.list_missing, "Also print the ids that are not in the table");
   add.Integer("--min-revision", options.min_revision, 0, INT64_MAX,
-              "Fail while --version has taken fewer updates");
+              "Fail if --version has not yet reached this revision");
 }
 
 void DeclareRanking(Arguments& add, RankOptions& options) {
   DeclareQuery(add, options);
-  add.Flag("--text", options.text_keys, "The table's rows are named by text keys");
+  add.Flag("--text", options.text_keys, "Rows are given by text key, not by id");
   add.Integer("--top-k", options.top_k, 1, UINT32_MAX,
               "Print the best N; default: " + std::to_string(kDefaultTopK) + ", or all candidates");
-  add.NonEmpty("--bias-table", "NAME", options.bias_table, "Of width 1; it is added to the scores");
+  add.NonEmpty("--bias-table", "NAME", options.bias_table,
+               "A table of width 1, whose value is added to each row's score");
   add.Integer("--min-revision", options.min_revision, 0, INT64_MAX,
-              "Fail while --version stands below this revision");
+              "Fail if --version has not yet reached this revision");
 }
 
 void Declare(Arguments& add, ScoreOptions& options) {
@@ -96,40 +105,46 @@ void Declare(Arguments& add, ScoreOptions& options) {
     return ParseQueryBags(bags, options.text_query);
   };
   add.Rest("--query", "TABLE=N,N...", options.tables, parse_bags,
-           "A bag to pool. It may be repeated, and all parts are added up")
+           "Pool this bag and add it to the query; may be repeated")
       ->allow_extra_args(false);
-  add.Rest("--feature", "NAME=N,N...", options.features, parse_bags, "Likewise, of a named feature")
+  add.Rest("--feature", "NAME=N,N...", options.features, parse_bags,
+           "Like --query, for a named feature")
       ->allow_extra_args(false);
-  add.List("--vector", "X,X...", options.vector, ParseFloat, "The query, or one more part of it");
-  add.Bag("--candidates", "N,N...", options.candidates, options.text_keys, "Default: every row");
-  add.Bag("--exclude", "N,N...", options.exclude, options.text_keys, "Leave these out of the best");
-  add.Choice("--metric", options.metric, kAllMetrics, "Default: dot");
+  add.List("--vector", "X,X...", options.vector, ParseFloat, "Add this vector to the query");
+  add.Bag("--candidates", "N,N...", options.candidates, options.text_keys,
+          "Score only these rows; default: every row");
+  add.Bag("--exclude", "N,N...", options.exclude, options.text_keys,
+          "Leave these rows out of the results");
+  add.Choice("--metric", options.metric, kAllMetrics, "How to score a row; default: dot");
   add.Choice("--on-missing", options.on_missing, kAllOnMissing,
-             "For candidates that the table lacks");
+             "What to do with a candidate that is not in the table");
 }
 
 void Declare(Arguments& add, SimilarOptions& options) {
   DeclareRanking(add, options);
   add.Bags("rows", options.bags, options.text_keys,
-           "An argument for each search; several rows, as in 1,2,3, stand for their mean");
-  add.Choice("--metric", options.metric, kAllMetrics, "Default: cosine");
+           "One argument per search; a list such as 1,2,3 searches near the mean of those rows");
+  add.Choice("--metric", options.metric, kAllMetrics, "How to score a row; default: cosine");
 }
 
 void Declare(Arguments& add, GatherOptions& options) {
   DeclareQuery(add, options);
-  add.Integers("indices", options.indices, "As in 0,5,-1; negative ones count from the end");
-  add.Integer("--axis", options.axis, INT32_MIN, INT32_MAX, "Default: 0");
-  CLI::Option* shape = add.Integers("--shape", options.shape, "Of the indices; default: flat");
+  add.Integers("indices", options.indices,
+               "The indices, as in 0,5,-1; a negative index counts from the end");
+  add.Integer("--axis", options.axis, INT32_MIN, INT32_MAX, "The axis to index; default: 0");
+  CLI::Option* shape =
+      add.Integers("--shape", options.shape, "The shape of the indices; default: a flat list");
   add.Flag("--scalar", options.scalar, "Take one index, and drop the axis")->excludes(shape);
 }
 
 void Declare(Arguments& add, GatherNDOptions& options) {
   DeclareQuery(add, options);
   add.Rest("coordinates", "N,N...", options.coordinates, ParseRagged,
-           "An argument for each, as in 0,1 2,3");
-  add.Integers("--shape", options.shape, "Of all the indices; default: [coordinates, length]");
+           "One argument per tuple of indices, as in 0,1 2,3");
+  add.Integers("--shape", options.shape,
+               "The shape of the indices; default: [number of tuples, tuple length]");
   add.Integer("--batch-dims", options.batch_dims, 0, INT32_MAX,
-              "Leading dimensions that table and indices share");
+              "How many leading dimensions the table and the indices share");
 }
 
 void Declare(Arguments& add, ReduceOptions& options) {
@@ -137,93 +152,112 @@ void Declare(Arguments& add, ReduceOptions& options) {
   const auto parse_one = [](std::string_view text) { return ParseChoice(text, kAllReductions); };
   add.List("reductions", "NAME,NAME...", options.reductions, parse_one,
            "Any of: " + JoinNames(kAllReductions));
-  add.Integer("--axis", options.axis, INT32_MIN, INT32_MAX, "Default: the last");
-  CLI::Option* rows = add.List("--rows", "N,N...", options.rows, ParseId, "Reduce only these rows");
+  add.Integer("--axis", options.axis, INT32_MIN, INT32_MAX,
+              "The axis to reduce; default: the last");
+  CLI::Option* rows =
+      add.List("--rows", "N,N...", options.rows, ParseId, "Reduce only the rows with these ids");
   const auto parse_keys = [](const std::string& text) {
     return ParseBags({text}, /*text_keys=*/true);
   };
-  add.Parsed("--keys", "TEXT,TEXT...", options.keys, parse_keys, "Or those with these text keys")
+  add.Parsed("--keys", "TEXT,TEXT...", options.keys, parse_keys,
+             "Reduce only the rows with these text keys")
       ->excludes(rows);
 }
 
 void Declare(Arguments& add, UpdateOptions& options) {
   DeclareQuery(add, options);
-  add.Flag("--text", options.text_keys, "Rows are named by text keys, as in cat=0.5,1.5");
+  add.Flag("--text", options.text_keys, "Rows are given by text key, as in cat=0.5,1.5");
   const auto parse_rows = [&](const auto& rows) {
     return ParseAssignments(rows, options.text_keys);
   };
-  add.Rest("rows", "ID=X,X...", options.rows, parse_rows, "An argument for each, as in 7=0.5,1.5")
+  add.Rest("rows", "ID=X,X...", options.rows, parse_rows,
+           "One argument per row to set, as in 7=0.5,1.5")
       ->required(false);
   add.Bag("--erase", "ID,ID...", options.erase, options.text_keys,
-          "Erase these before setting any");
-  CLI::Option* ids = add.NonEmpty("--ids-file", "FILE", options.ids_file, "A .npy vector of ids");
-  ids->needs(add.NonEmpty("--rows-file", "FILE", options.rows_file, "A .npy array of their rows")
+          "Erase these rows, before any row is set");
+  CLI::Option* ids = add.NonEmpty("--ids-file", "FILE", options.ids_file,
+                                  "A .npy file with the ids of rows to set");
+  ids->needs(add.NonEmpty("--rows-file", "FILE", options.rows_file,
+                          "A .npy file with the values of those rows")
                  ->needs(ids));
   add.Integer("--if-revision", options.if_revision, 0, INT64_MAX,
-              "Fail unless the version stands at this revision");
+              "Fail unless the version is at exactly this revision");
 }
 
 void Declare(Arguments& add, HealthOptions& options) {
-  add.Text("--service", options.service, "As in liveness; default: the whole server");
-  add.Seconds("--wait", options.wait, 0, "Keep asking for this long");
+  add.Text("--service", options.service,
+           "The service to check, such as liveness; default: the whole server");
+  add.Seconds("--wait", options.wait, 0, "Keep trying for this long");
   DeclareJson(add, options.json);
 }
 
 void Declare(Arguments& add, WaitOptions& options) {
-  add.Text("model", options.model, "A name that `embag models` shows, or will");
+  add.Text("model", options.model, "The model's name; the model need not be loaded yet");
   CLI::Option* version =
-      add.Integer("--version", options.version, 1, INT64_MAX, "Wait until this one is loaded");
-  add.Integer("--revision", options.revision, 0, INT64_MAX, "And has taken this many updates")
+      add.Integer("--version", options.version, 1, INT64_MAX, "Wait until this version is loaded");
+  add.Integer("--revision", options.revision, 0, INT64_MAX,
+              "Also wait until the version has reached this revision")
       ->needs(version);
-  add.Flag("--current", options.current, "And answers calls that name no version")->needs(version);
+  add.Flag("--current", options.current, "Also wait until the version is the current one")
+      ->needs(version);
 }
 
 void Declare(Arguments& add, SynthOptions& options) {
   add.Text("out", options.path, "The .safetensors file to write");
-  add.Integer("--max-rows", options.max_rows, 1, INT64_MAX, "Cap each table; 100000 makes 0.47 GB")
+  add.Integer("--max-rows", options.max_rows, 1, INT64_MAX,
+              "The most rows in each table; 100000 makes a 0.47 GB file")
       ->required();
-  add.Choice("--dtype", options.layout.dtype, kNumericTypes, "Default: float32");
-  add.Choice("--encoding", options.layout.encoding, kAllEncodings, "Default: plain");
-  add.Integer("--width", options.layout.width, 1, kMaxSynthWidth, "Columns")
+  add.Choice("--dtype", options.layout.dtype, kNumericTypes,
+             "The type of the values; default: float32");
+  add.Choice("--encoding", options.layout.encoding, kAllEncodings,
+             "How rows are stored; default: plain");
+  add.Integer("--width", options.layout.width, 1, kMaxSynthWidth, "The number of columns")
       ->default_val(options.layout.width);
-  add.Integer("--seed", options.seed, 0, INT64_MAX, "Of the values");
+  add.Integer("--seed", options.seed, 0, INT64_MAX, "The seed for the random values");
 }
 
 void Declare(Arguments& add, BenchOptions& options) {
   TrafficOptions& traffic = options.traffic;
   DeclareModel(add, traffic.model, traffic.version);
-  CLI::Option* tables = add.Text("--table", options.tables, "May be repeated; default: all");
+  CLI::Option* tables = add.Text("--table", options.tables,
+                                 "A table to look up; may be repeated; default: all tables");
   add.NonEmpty("--traffic", "FILE", options.traffic_path,
-               "Describes each feature, as in\n"
+               "A JSON file that describes each feature, as in\n"
                R"({"features": [{"table": "item", "bags": 100, "bag_size": 1}]})")
       ->excludes(tables);
   add.Integer(
       "--batch", options.batch, 1, kMaxIdsPerRequest,
-      "Samples in a call; default: " + std::to_string(kDefaultBatch) + ", with --traffic 1");
-  add.Integer(
-      "--bag-size", traffic.bag_size, 1, kMaxIdsPerRequest,
-      "Default: the workload's for synth's tables, else " + std::to_string(kDefaultBagSize));
+      "Samples per call; default: " + std::to_string(kDefaultBatch) + ", or 1 with --traffic");
+  add.Integer("--bag-size", traffic.bag_size, 1, kMaxIdsPerRequest,
+              "Ids per bag; default: the DLRM-DCNv2 sizes for a model from `embag synth`, else " +
+                  std::to_string(kDefaultBagSize));
   add.Number("--zipf", traffic.zipf_exponent, kMinZipfExponent, kMaxZipfExponent,
              "Draw ids by Zipf's law with this exponent, not uniformly");
-  add.Number("--miss-rate", traffic.miss_rate, 0, 1, "The share of ids that the tables lack");
-  add.Choice("--pooling", traffic.pooling, kAllPoolings, "Default: each table's, else sum");
-  add.Choice("--output-dtype", traffic.output_dtype, kFloatTypes, "Type of the results");
-  add.Integer("--seed", traffic.seed, 0, INT64_MAX, "Of the ids");
+  add.Number("--miss-rate", traffic.miss_rate, 0, 1,
+             "The fraction of ids that are not in the tables");
+  add.Choice("--pooling", traffic.pooling, kAllPoolings,
+             "How to combine a bag's rows; default: each table's pooling, else sum");
+  add.Choice("--output-dtype", traffic.output_dtype, kFloatTypes, "The type of the results");
+  add.Integer("--seed", traffic.seed, 0, INT64_MAX, "The seed for the random ids");
 
   LoadOptions& load = options.load;
   add.Seconds("--duration", load.duration, kShortestSeconds, "How long to measure");
-  add.Seconds("--warm-up", load.warm_up, 0, "How long to send before that");
-  add.Number("--rate", load.rate, 0.001, 1e6, "Calls per second; default: a closed loop");
-  add.Flag("--stream", options.stream, "Send over LookupStream");
+  add.Seconds("--warm-up", load.warm_up, 0, "How long to send calls before measuring");
+  add.Number("--rate", load.rate, 0.001, 1e6,
+             "Calls per second; default: send each call when an earlier one ends");
+  add.Flag("--stream", options.stream,
+           "Send lookups over LookupStream instead of as separate calls");
   add.Integer("--concurrency", options.concurrency, 1, 100'000,
               "The most calls in flight; default: " + std::to_string(kClosedLoopConcurrency) +
-                  ", with --rate " + std::to_string(kFixedRateConcurrency) +
-                  ", with --rate and --stream " + std::to_string(kFixedRateStreams));
-  add.Integer("--connections", options.connections, 1, kMostThreadsOrSockets, "To each server")
+                  ", or " + std::to_string(kFixedRateConcurrency) + " with --rate, or " +
+                  std::to_string(kFixedRateStreams) + " with both --rate and --stream");
+  add.Integer("--connections", options.connections, 1, kMostThreadsOrSockets,
+              "Connections to each server")
       ->default_val(options.connections);
-  CLI::Option* write = add.NonEmpty("--write-requests", "FILE", options.requests_path,
-                                    "Measure nothing, but write ghz's data file");
-  add.Integer("--requests", options.requests, 1, 1'000'000, "How many to write")
+  CLI::Option* write =
+      add.NonEmpty("--write-requests", "FILE", options.requests_path,
+                   "Write the requests as a data file for ghz, instead of measuring");
+  add.Integer("--requests", options.requests, 1, 1'000'000, "How many requests to write")
       ->default_str(std::to_string(options.requests))
       ->needs(write);
   DeclareJson(add, options.json);
@@ -250,32 +284,38 @@ void AddCommand(CLI::App& app, Action& action, const char* name, const char* sum
 }
 
 void Declare(Arguments& add, Connection& connection) {
-  add.Text("--address", connection.address, "HOST:PORT or unix:PATH")
+  add.Text("--address", connection.address, "The server's address: HOST:PORT or unix:PATH")
       ->envname("EMBAG_ADDRESS")
       ->capture_default_str();
   add.Seconds("--timeout", connection.timeout, kShortestSeconds,
-              "For each call; for `wait`, in all, and 600");
-  add.Flag("--tls", connection.use_tls, "Use TLS; each of the next four implies it")
+              "The time limit for each call\nFor `wait` it limits the whole command, and is 600 "
+              "unless given");
+  add.Flag("--tls", connection.use_tls, "Use TLS; each of the next four options implies this")
       ->envname("EMBAG_TLS");
   client::TlsOptions& tls = connection.tls;
-  add.NonEmpty("--ca-file", "FILE", tls.ca_file, "The authorities to trust; default: the system's")
+  add.NonEmpty("--ca-file", "FILE", tls.ca_file,
+               "The CA certificates to trust; default: the system's")
       ->envname("EMBAG_CA_FILE");
   add.NonEmpty("--cert-file", "FILE", tls.cert_file, "The client's certificate, for mutual TLS")
       ->envname("EMBAG_CERT_FILE");
-  add.NonEmpty("--key-file", "FILE", tls.key_file, "Its key")->envname("EMBAG_KEY_FILE");
-  add.NonEmpty("--server-name", "NAME", tls.server_name, "In the server's certificate, if not HOST")
+  add.NonEmpty("--key-file", "FILE", tls.key_file, "The private key for --cert-file")
+      ->envname("EMBAG_KEY_FILE");
+  add.NonEmpty("--server-name", "NAME", tls.server_name,
+               "The name in the server's certificate, if it is not HOST")
       ->envname("EMBAG_SERVER_NAME");
-  add.NonEmpty("--token-file", "FILE", connection.token_file, "Holds the reader or the admin token")
+  add.NonEmpty("--token-file", "FILE", connection.token_file,
+               "A file with the reader token or the admin token")
       ->envname("EMBAG_TOKEN_FILE");
   add.Flag("--allow-plaintext-token", connection.allow_plaintext_token,
-           "Send the token without TLS also beyond this machine")
+           "Allow sending the token to another machine without TLS")
       ->envname("EMBAG_ALLOW_PLAINTEXT_TOKEN");
 }
 
 void DeclareCommands(CLI::App& app, Connection& connection, Action& action) {
-  app.set_version_flag("--version", "embag " EMBAG_VERSION, "Alone, prints the version of embag");
+  app.set_version_flag("--version", "embag " EMBAG_VERSION,
+                       "With no command, print the version of embag");
   app.require_subcommand(0, 1)->fallthrough();
-  app.footer("The options that `embag help` lists may stand before or after the command.");
+  app.footer("The options that `embag help` lists may come before or after the command.");
   Arguments add(&app);
   Declare(add, connection);
 
@@ -297,10 +337,12 @@ void DeclareCommands(CLI::App& app, Connection& connection, Action& action) {
   AddCommand(app, action, "bench", "Measure a server's throughput and latency", RunBench);
   for (const FileCommand& command : kFileCommands) {
     app.add_subcommand(command.name, command.summary)->preparse_callback([&command](size_t) {
-      throw CLI::ValidationError(command.name, "it works on files, so no option may precede it");
+      throw CLI::ValidationError(
+          command.name,
+          "this command works on files and not on a server, so no option may precede it");
     });
   }
-  app.add_subcommand("help", "Show this, or with a command, its options");
+  app.add_subcommand("help", "Show this help, or the options of one command");
 }
 
 int Fail(int exit_code, const std::string& message) {

@@ -34,7 +34,8 @@ absl::Status RefuseToReplace(const std::filesystem::path& path) {
 
 }  // namespace
 
-// After one signal a second is ignored, lest it end the process before the file is removed.
+// After one signal the handler stays, so that a second signal cannot end the process before the
+// file is removed.
 OutputFile::~OutputFile() {
   if (interrupted == 0) HandleInterrupts(SIG_DFL);
 }

@@ -12,15 +12,15 @@
 
 namespace embag::cli {
 
-// A file that a command writes. It appears whole or not at all, and never takes the place of a
-// file of the user's. After SIGINT or SIGTERM the next Write fails. One at a time.
+// A file that a command writes. It appears whole or not at all, and never replaces one of the
+// user's own files. After SIGINT or SIGTERM the next Write fails. Only one may exist at a time.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path) : path_(path), staged_(path) {}
   ~OutputFile();
 
-  // ALREADY_EXISTS if something is at the path, unless it is an empty file, or a file that
-  // `is_own_output` knows for the command's earlier output.
+  // ALREADY_EXISTS if something is at the path, unless it is an empty file, or `is_own_output` says
+  // that the command wrote it earlier.
   absl::Status Open(uint64_t bytes, absl::FunctionRef<bool()> is_own_output);
   absl::Status Write(std::span<const std::byte> bytes);
   // ALREADY_EXISTS if what is at the path has changed since Open.

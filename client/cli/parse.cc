@@ -20,7 +20,7 @@ bool ReadWhole(std::string_view text, T& value) {
   return result.ec == std::errc() && result.ptr == end;
 }
 
-// For where --text would have made it a key.
+// Like ParseId, but the error for a word suggests --text.
 absl::StatusOr<int64_t> ParseIdNotWord(std::string_view text) {
   absl::StatusOr<int64_t> id = ParseId(text);
   if (id.ok() || text.find_first_not_of("-0123456789") == std::string_view::npos) return id;
@@ -54,7 +54,7 @@ absl::StatusOr<std::vector<std::string>> SplitWords(std::string_view text) {
       words.back() += text[++i];
     } else if (absl::ascii_isspace(text[i]) && (words.back().empty() || next == ',')) {
       return absl::InvalidArgumentError(
-          fmt::format("a key in {} starts or ends with a blank; remove it, or put a backslash "
+          fmt::format("a key in {} starts or ends with a space; remove it, or put a backslash "
                       "before it if it is part of the key",
                       Quote(text)));
     } else {
@@ -142,7 +142,7 @@ absl::StatusOr<Assignments> ParseAssignments(const std::vector<std::string>& arg
     EMBAG_ASSIGN_OR_RETURN(const auto values, SplitList(argument.substr(equals + 1)));
     if (width == 0) width = values.size();
     if (values.size() != width) {
-      return IsNot(argument, fmt::format("a row of {} values, as the first is", width));
+      return IsNot(argument, fmt::format("a row of {} values, like the first row", width));
     }
     rows.values.insert(rows.values.end(), values.begin(), values.end());
   }

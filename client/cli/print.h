@@ -10,8 +10,8 @@
 
 namespace embag::cli {
 
-// `text` with control characters and bytes that are not UTF-8 escaped, so that it stays on one line
-// and cannot command a terminal.
+// `text` with control characters and invalid UTF-8 escaped, so that it stays on one line and cannot
+// send commands to a terminal.
 std::string Printable(std::string_view text);
 
 // "512 B", "1.5 KiB", "3.4 GiB"
@@ -27,11 +27,11 @@ std::string TypeAndShape(const client::Tensor& tensor);
 // vectors and of many.
 std::string ReadableValues(const client::Tensor& tensor);
 
-// The double that equals it, or "NaN", "Infinity" or "-Infinity" in quotes.
+// A JSON number with exactly this value, or the string "NaN", "Infinity" or "-Infinity".
 std::string JsonFloat(double value);
 
-// {"dtype": "float32", "shape": [1, 2], "values": [[0.5, "NaN"]]}. Without elements, "values" is
-// [].
+// As in {"dtype": "float32", "shape": [1, 2], "values": [[0.5, "NaN"]]}. For a tensor without
+// elements, "values" is [].
 std::string TensorJson(const client::Tensor& tensor);
 
 }  // namespace embag::cli

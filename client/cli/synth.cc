@@ -29,7 +29,8 @@ constexpr char kSeedKey[] = "synth_seed";  // In the metadata, unless the seed i
 
 using Sink = absl::FunctionRef<absl::Status(std::span<const std::byte>)>;
 
-// Its output is fixed by the standard, which that of the standard distributions is not.
+// The C++ standard fixes this generator's output, but not that of its distributions, so none is
+// used.
 using Bits = std::mt19937_64;
 
 // In [0, 1).
@@ -176,8 +177,8 @@ absl::StatusOr<SynthOptions> OptionsOf(const FileHeader& header) {
   return options;
 }
 
-// Whether synth can make this very file again. A model that was trained from one of its files has
-// the same header, so only the rows tell.
+// Whether synth can reproduce this file byte for byte. A model that was trained from a file of
+// synth has the same header, so the rows must be compared too.
 bool CanBeMadeAgain(const std::string& path) {
   const absl::StatusOr<TensorFile> file = TensorFile::Open(path, {});
   if (!file.ok()) return false;
@@ -200,7 +201,8 @@ absl::Status RunSynth(const SynthOptions& options) {
   const RowLayout& layout = options.layout;
   if (!options.path.ends_with(".safetensors")) {
     return absl::InvalidArgumentError(fmt::format(
-        "{} must end in .safetensors, by which the server knows the format", Quote(options.path)));
+        "{} must end in .safetensors, because the server picks the format by that ending",
+        Quote(options.path)));
   }
   if (layout.encoding != Encoding::kPlain && layout.dtype != DataType::kFloat32) {
     return absl::InvalidArgumentError(fmt::format("{} rows hold float32, not {}; leave out --dtype",

@@ -24,8 +24,9 @@ absl::StatusOr<client::Tensor> ReadArray(const std::string& path) {
   }
   const StoredTensor& array = tensors[0];
   if (array.bytes > INT_MAX) {
-    return absl::ResourceExhaustedError(fmt::format(
-        "{} holds {} bytes, but a call at most {}; split it", Quote(path), array.bytes, INT_MAX));
+    return absl::ResourceExhaustedError(
+        fmt::format("{} holds {} bytes, but one call can carry at most {}; split it", Quote(path),
+                    array.bytes, INT_MAX));
   }
   std::string bytes(array.bytes, '\0');
   EMBAG_RETURN_IF_ERROR(file.ReadRows(array, 0, std::as_writable_bytes(std::span(bytes)),
@@ -50,7 +51,8 @@ absl::StatusOr<client::Tensor> TypedRows(const client::Client& client,
   const Assignments& rows = options.rows;
   const auto count = std::ssize(rows.names.lengths);
   const auto width = std::ssize(rows.values) / count;
-  // These stand if the table is not listed or the rows do not fit it. The server then says why.
+  // These defaults are used if the table is not listed or the rows do not fit it. The server then
+  // reports the error.
   DataType dtype = DataType::kFloat32;
   Shape shape = {count, width};
   EMBAG_ASSIGN_OR_RETURN(const auto models, client.ListModels());
@@ -111,8 +113,7 @@ absl::Status RunUpdate(const Connection& connection, const UpdateOptions& option
   const absl::StatusOr<client::UpdateRowsResult> sent = client.UpdateRows(request);
   if (absl::IsDeadlineExceeded(sent.status())) {
     return absl::DeadlineExceededError(
-        "the update may have been applied all the same, which `embag models` shows by the "
-        "revision");
+        "the update may have been applied anyway; check the revision with `embag models`");
   }
   EMBAG_ASSIGN_OR_RETURN(const client::UpdateRowsResult result, sent);
   if (options.json) {

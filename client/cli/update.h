@@ -20,7 +20,8 @@ struct UpdateOptions : QueryOptions {
   std::optional<uint64_t> if_revision;
 };
 
-// In one call erases rows, then sets those of the files, then those that were typed.
+// Makes one call, which erases rows, then sets the rows from the files, then sets the rows from the
+// command line.
 absl::Status RunUpdate(const Connection& connection, const UpdateOptions& options);
 
 }  // namespace embag::cli

@@ -93,8 +93,8 @@ class Waiter {
 
   bool expired() const { return countdown_.expired(); }
 
-  // The number of replicas, if all are ready. A name's IPv4 and IPv6 addresses are taken for the
-  // same servers, which need not listen on both.
+  // Returns the number of replicas if all are ready. A name's IPv4 and IPv6 addresses are assumed
+  // to belong to the same servers, so it is enough that those of one family are ready.
   absl::StatusOr<size_t> AskAll() {
     EMBAG_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, FindReplicas());
     std::map<std::string, std::vector<std::string>> by_family;
@@ -174,7 +174,7 @@ absl::Status RunWait(const Connection& connection, const WaitOptions& options) {
       return absl::OkStatus();
     }
     const absl::Status& status = replicas.status();
-    // Waiting would not mend a refused token, for instance.
+    // Waiting would not fix other errors, such as a rejected token.
     if (!absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status) &&
         !absl::IsCancelled(status)) {
       return status;

@@ -28,8 +28,8 @@ struct WaitOptions {
   bool current = false;
 };
 
-// Asks each replica behind the address until all have what `options` name. After the connection's
-// timeout it is UNAVAILABLE, and names a replica that does not.
+// Polls each replica behind the address until all have the version and revision in `options`. After
+// the connection's timeout it fails with UNAVAILABLE, and names a replica that is not ready.
 absl::Status RunWait(const Connection& connection, const WaitOptions& options);
 
 }  // namespace embag::cli

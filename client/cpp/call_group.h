@@ -9,15 +9,15 @@ class CompletionLoop;
 class Transport;
 }  // namespace internal
 
-// Lets a thread start asynchronous calls, on any clients, and then wait for them itself, which
-// spares the hand-over to a callback thread and back.
+// Lets a thread start asynchronous calls on any clients, and then wait for them. Their callbacks
+// run on the waiting thread, which saves the switch to a callback thread and back.
 //
 //   CallGroup group;
 //   users.LookupAsync(user_request, [&](auto result) { user = result; }, {.group = &group});
 //   items.LookupAsync(item_request, [&](auto result) { item = result; }, {.group = &group});
 //   group.Wait();
 //
-// For one thread at a time. A client must outlive the wait for its calls.
+// For one thread at a time. A client must stay alive until Wait has run the callbacks of its calls.
 class CallGroup {
  public:
   CallGroup();
@@ -26,8 +26,8 @@ class CallGroup {
   CallGroup(const CallGroup&) = delete;
   CallGroup& operator=(const CallGroup&) = delete;
 
-  // Runs each call's callback as the call ends, until none is left. Callbacks may add calls to the
-  // group, and it may be used again afterwards.
+  // Runs each call's callback as the call ends, until no call is left. Callbacks may add calls to
+  // the group. The group may be used again afterwards.
   void Wait();
 
  private:

@@ -23,7 +23,7 @@ Client::Client(const std::string& address, const ClientOptions& options) {
 Client::~Client() {
   internal::LeaveToParent(transport_);
   internal::LeaveToParent(merger_);
-  // Callbacks may call this client until the last has run, so `transport_` must be whole till then.
+  // A callback may start another call, so `transport_` must stay alive until the last has run.
   if (transport_) transport_->AwaitCallbacks();
 }
 

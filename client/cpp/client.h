@@ -30,24 +30,27 @@ class LookupMerger;
 template <class Result>
 using Callback = std::function<void(absl::StatusOr<Result>)>;
 
-// Thread-safe. A failed call gives the code and message of the server or of gRPC, or INTERNAL if
-// the reply contradicts itself or its request. Messages may be of any size that protobuf allows.
-// In a process that was forked while a client existed, every call is FAILED_PRECONDITION at once.
+// Thread-safe. A failed call returns the status from the server or from gRPC, or INTERNAL if the
+// reply contradicts itself or its request. Messages may be of any size that protobuf allows. In a
+// process that was forked while a client existed, every call fails at once with
+// FAILED_PRECONDITION.
 class Client {
  public:
   // `address` is "HOST:PORT", "unix:PATH" or any other gRPC target. If it names several servers,
-  // calls go to each in turn. Connects at the first call, and again after a loss. Counts below 1
-  // in `options` are taken as 1.
+  // calls go to each in turn. The client connects at its first call, and reconnects if the
+  // connection is lost. In `options`, a count below 1 is treated as 1.
   explicit Client(const std::string& address, const ClientOptions& options = {});
 
-  // Waits until every asynchronous call has had its callback, so a callback must not run it.
+  // Waits until the callback of every asynchronous call has run. So a callback must not destroy its
+  // client.
   ~Client();
 
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
 
-  // INVALID_ARGUMENT if the token or a TLS file was unfit when the client was made, or if the token
-  // would cross a network in plaintext. Every call then fails with this.
+  // Whether the client's options were valid. INVALID_ARGUMENT if the token or a TLS file was
+  // invalid, or if the token would cross a network in plaintext. Every call then fails with this
+  // status.
   const absl::Status& status() const;
 
   absl::StatusOr<LookupResult> Lookup(const LookupRequest& request,
@@ -60,24 +63,27 @@ class Client {
                                         const CallOptions& options = {}) const;
   absl::StatusOr<ReduceRowsResult> ReduceRows(const ReduceRowsRequest& request,
                                               const CallOptions& options = {}) const;
-  // Up to `request.count` keys that a keyed table holds, for a load test. Text keys come hashed.
+  // Returns up to `request.count` keys that a keyed table holds, for a load test. Text keys are
+  // returned as their hashes.
   absl::StatusOr<std::vector<int64_t>> SampleKeys(const SampleKeysRequest& request,
                                                   const CallOptions& options = {}) const;
   absl::StatusOr<std::vector<ModelInfo>> ListModels(const CallOptions& options = {}) const;
-  // Standard gRPC health. The empty name is the whole server; an unknown one is NOT_FOUND.
+  // gRPC's standard health check. An empty `service` means the whole server, and an unknown one is
+  // NOT_FOUND.
   absl::StatusOr<Health> CheckHealth(std::string_view service = {},
                                      const CallOptions& options = {}) const;
-  // Needs the admin token. After DEADLINE_EXCEEDED, CANCELLED or UNAVAILABLE the update may have
-  // been applied all the same; with `if_revision` a repeat cannot apply it twice.
+  // Needs the admin token. After DEADLINE_EXCEEDED, CANCELLED or UNAVAILABLE, the update may still
+  // have been applied. Set `if_revision` so that a retry cannot apply it twice.
   absl::StatusOr<UpdateRowsResult> UpdateRows(const UpdateRowsRequest& request,
                                               const CallOptions& options = {}) const;
 
-  // Connects at its first lookup. The timeout bounds each wait on the stream, not its life.
+  // The stream connects at its first lookup. The timeout limits each wait on the stream, not how
+  // long the stream stays open.
   LookupStream OpenLookupStream(const CallOptions& options = {}) const;
 
-  // These return once the request is copied. `done` runs exactly once, on a callback thread or in
-  // the Wait of `options.group`. It may start further calls; while it blocks or works, it holds up
-  // other calls' callbacks.
+  // The asynchronous methods return as soon as they have copied the request. `done` runs exactly
+  // once: on a callback thread, or in `options.group->Wait()` if there is a group. `done` may start
+  // more calls. Keep it short, since other callbacks wait while it runs.
   void LookupAsync(const LookupRequest& request, Callback<LookupResult> done,
                    const CallOptions& options = {}) const;
   void ScoreAsync(const ScoreRequest& request, Callback<ScoreResult> done,

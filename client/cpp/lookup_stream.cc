@@ -30,7 +30,8 @@ struct StreamCall : Call {
 
 }  // namespace internal
 
-// Runs only inside its caller's calls. While a stream is open, one read is always under way.
+// Has no thread: it makes progress only inside its owner's calls. While a stream is open, one read
+// is always pending.
 class LookupStream::Pipeline {
  public:
   Pipeline(internal::Transport& transport, CallOptions options)
@@ -63,7 +64,8 @@ class LookupStream::Pipeline {
   }
 
   absl::StatusOr<LookupResult> Receive(absl::Time deadline) {
-    if (empty()) return absl::FailedPreconditionError("no lookup is left to receive; send one");
+    if (empty())
+      return absl::FailedPreconditionError("no lookup is left to receive; send one first");
     while (results_.empty()) AdvanceOrGiveUp(deadline);
     const absl::Cleanup pop = [this] { results_.pop_front(); };
     return std::move(results_.front());
@@ -101,7 +103,8 @@ class LookupStream::Pipeline {
                           Loop::Watch([call = call_](bool) { call->stage = Stage::kFinished; }));
   }
 
-  // A stream that ended while nothing was asked of it should not cost the next lookup.
+  // Finds out if the stream ended while it was idle. The next lookup then opens a new stream
+  // instead of failing.
   void NoticeAnIdleEnd() {
     constexpr absl::Duration kIdle = absl::Milliseconds(1);  // A busy stream saves the system call.
     if (!unanswered_.empty() || absl::Now() - last_reply_ < kIdle) return;
@@ -129,7 +132,9 @@ class LookupStream::Pipeline {
   }
 
   void TakeReply() {
-    if (unanswered_.empty()) return Abandon(absl::InternalError("the server replied unasked"));
+    if (unanswered_.empty())
+      return Abandon(
+          absl::InternalError("the server sent a reply, but no lookup was waiting for one"));
     absl::StatusOr<LookupResult> result = unanswered_.front()(call_->reply);
     if (!result.ok()) return Abandon(result.status());
     results_.push_back(std::move(result));
@@ -178,7 +183,8 @@ absl::StatusOr<LookupResult> LookupStream::Lookup(const LookupRequest& request,
                                                   std::optional<absl::Duration> timeout) {
   EMBAG_RETURN_IF_ERROR(internal::ForkStatus());
   if (!pipeline_->empty()) {
-    return absl::FailedPreconditionError("an earlier lookup's result comes first; receive it");
+    return absl::FailedPreconditionError(
+        "the result of an earlier lookup is still pending; receive it first");
   }
   const absl::Time deadline = pipeline_->Deadline(timeout);
   EMBAG_RETURN_IF_ERROR(pipeline_->Send(request, deadline));

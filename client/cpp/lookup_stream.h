@@ -16,29 +16,31 @@ namespace internal {
 class Transport;
 }  // namespace internal
 
-// Lookups on one gRPC stream to one server, which spares small ones much of the cost of a call.
-// For one thread at a time, and it must not outlive its client.
+// Sends lookups over one gRPC stream to one server. For small lookups this saves much of the cost
+// of a separate call. For one thread at a time. It must not outlive its client.
 //
-// A lookup that fails or times out ends the gRPC stream, as does a server that stops. The oldest
-// unanswered lookup then gets the cause, and those behind it ABORTED. This object stays usable: the
-// next lookup opens another stream.
+// The gRPC stream ends if a lookup fails or times out, or if the server stops. The oldest
+// unanswered lookup then fails with the cause, and all later ones fail with ABORTED. This object
+// stays usable: the next lookup opens a new gRPC stream.
 class LookupStream {
  public:
   LookupStream(LookupStream&&) noexcept;
   LookupStream& operator=(LookupStream&&) noexcept;
   ~LookupStream();  // Abandons the lookups that are unanswered.
 
-  // Sends one lookup and waits for its result, for `timeout` or else the stream's.
-  // FAILED_PRECONDITION while an earlier one has not been received.
+  // Sends one lookup and waits for its result. Without `timeout`, the stream's timeout applies.
+  // FAILED_PRECONDITION if the result of an earlier Send has not been received.
   absl::StatusOr<LookupResult> Lookup(const LookupRequest& request,
                                       std::optional<absl::Duration> timeout = std::nullopt);
 
-  // Adds a lookup without waiting for its result. It waits only for the one before to be written,
-  // and keeps the results that come meanwhile, so any number may be sent ahead. Fails only after a
-  // fork, or for a request that protobuf cannot carry, which then has no result to receive.
+  // Sends a lookup without waiting for its result. Send waits only until the previous lookup has
+  // been written, and stores the results that arrive meanwhile, so any number of lookups may be
+  // sent ahead. It fails only after a fork, or if protobuf cannot encode the request. There is then
+  // no result to receive.
   absl::Status Send(const LookupRequest& request);
 
-  // Waits for the result of the oldest lookup not yet received. FAILED_PRECONDITION without one.
+  // Waits for the result of the oldest lookup that has not been received. FAILED_PRECONDITION if
+  // there is none.
   absl::StatusOr<LookupResult> Receive();
 
  private:

@@ -1,5 +1,5 @@
-// What a Client sends; embag/api/requests.h defines the fields. A request's names and arrays are
-// copied, whole, before the method that takes it returns.
+// What a Client sends; embag/api/requests.h defines the fields. A Client method copies the
+// request's names and arrays before it returns.
 #pragma once
 
 #include "embag/api/requests.h"

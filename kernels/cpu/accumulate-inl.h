@@ -21,8 +21,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace embag::HWY_NAMESPACE {
 
-// Accumulates each bag of `step` over kVectors vectors of columns, which stay in registers
-// meanwhile. It prefetches only these columns, so that every pass over wide rows keeps the memory
+// Accumulates each bag of `step` over kVectors vectors of columns, which stay in registers for the
+// whole bag. It prefetches only these columns, so that every pass over wide rows keeps the memory
 // busy.
 template <class Format, class Output, int kVectors, class D, class Reduce>
 HWY_INLINE void AccumulateTile(D d, const Reduce& reduce, const cpu::AccumulateStep& step,
@@ -35,8 +35,9 @@ HWY_INLINE void AccumulateTile(D d, const Reduce& reduce, const cpu::AccumulateS
   const int64_t bags = std::ssize(step.offsets) - 1;
   const int64_t first = offsets[0];
   // A processor drops prefetches while memory is busy, and the load that then misses stalls all
-  // others. So each row is asked for again, this far ahead; 4 to 16 measure alike. That saves a
-  // fifth on 8-bit rows, but nothing on float32 or 4-bit rows, where one side alone is the limit.
+  // others. So each row is prefetched a second time, this many rows ahead; 4 to 16 measure alike.
+  // That saves a fifth of the time on 8-bit rows. It saves nothing on float32 or 4-bit rows, which
+  // are limited by memory alone or by arithmetic alone.
   constexpr int64_t kRowsNear = 6;
   const int64_t last = offsets[bags] - first - 1;
   int64_t i = 0;
@@ -85,15 +86,15 @@ HWY_INLINE void AccumulateTiles(D d, const Reduce& reduce, const cpu::Accumulate
   }
 }
 
-// Each size of tile is one more copy of the loop to compile, so rare cases get few, or go column by
-// column.
+// How many sizes of tile a loop has. Each size is one more copy of the loop to compile, so rare
+// cases get few sizes, or go column by column.
 enum class Tiles { kNone, kOne, kFew, kAll };
 
 // A cpu::AccumulateFunction. It reads nothing outside a row.
 template <class Format, class Accumulator, class Reduce, Tiles kTiles, class Output = Accumulator>
 void AccumulateRows(const cpu::AccumulateStep& given) {
-  const cpu::AccumulateStep step =
-      given;  // Or each store of a result would make GCC read it again.
+  // Without a copy, GCC would read the step again after each store of a result.
+  const cpu::AccumulateStep step = given;
   const Reduce& reduce = [&]() -> const Reduce& {
     if constexpr (std::is_empty_v<Reduce> && std::is_trivially_default_constructible_v<Reduce>) {
       static constexpr Reduce kStateless{};

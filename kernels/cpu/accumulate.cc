@@ -23,7 +23,7 @@ constexpr int64_t kUnfinishedBytes = 8 << 10;
 
 int64_t OutputRowBytes(const PoolTask& task) { return task.layout.width * SizeOf(task.out.dtype); }
 
-// At least half of `bytes / size`, without a division, which a task of one bag would feel.
+// Between half of `bytes / size` and all of it. A real division would slow down a task of one bag.
 int64_t RoughlyDivide(int64_t bytes, uint64_t size) { return bytes >> std::bit_width(size - 1); }
 
 bool AreAlike(const PoolTask& a, const PoolTask& b) {
@@ -109,7 +109,8 @@ class Walk {
     return std::find(rows + begin, rows + end, nullptr) - rows;
   }
 
-  // Gives the step these bags, and asks the context whether to go on if it is time to.
+  // Points the step at these bags. Every kBytesBetweenChecks, also checks whether the work is
+  // abandoned.
   void Prepare(std::span<const int64_t> offsets) {
     const int64_t rows = offsets.back() - offsets.front();
     step_.offsets = offsets;
@@ -139,7 +140,7 @@ class Walk {
   void AccumulateDefaultRow(AccumulateStep step) {
     const auto* const given = static_cast<RowAddress>(task_->default_row);
     const RowAddress row = given != nullptr ? given : AtLeast(accumulator_bytes_, zeros_);
-    PrefetchRow(*step.ahead, row_bytes_);  // This loop would take it for a row of its own format.
+    PrefetchRow(*step.ahead, row_bytes_);  // The loop below assumes another row format.
     step.rows = step.ahead = &row;
     plan_.accumulate_default_row(step);
   }

@@ -39,20 +39,20 @@ struct AccumulatePlan {
 
   AccumulateFunction accumulate = nullptr;
   AccumulateFunction accumulate_default_row = nullptr;  // Needed if the task has a null address.
-  // Optional: as `accumulate`, but stores finished results of the output's type. It gets whole
-  // bags.
+  // Optional. Like `accumulate`, but it stores finished results of the output's type. It is given
+  // only whole bags.
   AccumulateFunction accumulate_to_output = nullptr;
   const void* reduce = nullptr;
   DataType accumulator = DataType::kFloat32;
   alignas(8) std::byte init[8] = {};  // A value of type `accumulator`.
 };
 
-// Its answer may depend on a task's settings and on whether it has weights, but not on its data.
+// The plan may depend on a task's settings and on whether it has weights, but not on its data.
 using PlanFunction = absl::FunctionRef<AccumulatePlan(const PoolTask&)>;
 
 // Accumulates each bag, divides and normalises it as its task says, and stores it. Under kSum the
-// accumulators are stored as they are, so that they and the output may then be integers, and an
-// empty bag gives `init`.
+// accumulators are stored unchanged. So only then may the accumulators and the output be integers,
+// and an empty bag gives `init`.
 void AccumulateBags(std::span<const PoolTask> tasks, PlanFunction plan_for, const Context& context);
 // The same for one task, whose rows come as for PoolStreamed.
 void AccumulateStreamed(const PoolTask& task, GetRows get_rows, PlanFunction plan_for,

@@ -15,7 +15,8 @@ HWY_BEFORE_NAMESPACE();
 namespace embag::HWY_NAMESPACE {
 namespace {
 
-// The compiler's time goes to what models use: sums of floats and quantised rows, from AVX2 on.
+// To keep the build short, only the common cases get every size of tile: sums of floats and of
+// quantised rows, on AVX2 and later.
 template <class Value, class Combine>
 constexpr Tiles TilesFor() {
   constexpr bool kIsOldX86 = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;

@@ -13,9 +13,9 @@ inline std::byte* ResultOf(const PoolTask& task, int64_t bag) {
   return task.out.data + bag * task.out.stride_bytes;
 }
 
-// Divides and normalises the rows of `accumulators`, one for each of the task's bags [begin, end),
-// in place, then converts them into the task's output, unless that is where they are.
-// Rows that are not there lie end to end.
+// `accumulators` has a row for each of the task's bags [begin, end). This divides and normalises
+// those rows in place. If they are not already in the task's output, they must be contiguous, and
+// it converts them into the output.
 using FinishFunction = void (*)(const PoolTask& task, int64_t begin, int64_t end,
                                 std::byte* accumulators, int64_t stride_bytes);
 

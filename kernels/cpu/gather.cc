@@ -1,5 +1,6 @@
 // Gather and GatherND on the CPU: turns indices into slice numbers, and picks the loop that moves
-// the slices. A cursor only notices a bad index; the shared check then finds the first.
+// the slices. A cursor only detects that some index is bad. The shared check then finds the first
+// bad one.
 
 #include "embag/kernels/gather.h"
 

@@ -16,7 +16,7 @@ namespace {
 
 // A row and the next one must fit in the second-level cache together.
 constexpr int64_t kMaxRowBytes = 256 << 10;
-// Enough to repay a separate pass over the indices.
+// With fewer rows, the separate pass over the indices costs more than it saves.
 constexpr int64_t kMinRows = 16;
 constexpr int64_t kMaxSliceBytes = 16;
 constexpr int64_t kMinBytesAhead = 2048;

@@ -27,9 +27,10 @@ class Lookahead {
     PrefetchNow(std::max(kLeadBytes / widest, kMinLeadRows));
   }
 
-  // Moves on as `count` rows of `row_bytes`, at most kMaxRows, are about to be accumulated. Returns
-  // as many addresses, valid until the next call, for the loop to prefetch among its loads. It can
-  // do that only for rows of its own size, so others are prefetched here.
+  // Call this before accumulating `count` rows of `row_bytes` each; `count` is at most kMaxRows. It
+  // returns `count` addresses, valid until the next call, which the loop prefetches between its
+  // loads. The loop can prefetch only rows of its own size, so this function prefetches any others
+  // itself.
   const RowAddress* Advance(int64_t count, int64_t row_bytes) {
     if (row_bytes == row_bytes_ && count <= std::ssize(rows_)) return Take(count).data();
     RowAddress* next = joined_.data();

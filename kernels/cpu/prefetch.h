@@ -13,14 +13,14 @@ inline constexpr int64_t kCacheLineBytes = 64;
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + offset));
 }
 
-// Every cache line of `row[0, bytes)`. Asking for the last one twice costs less than a branch on
-// where the row starts.
+// Prefetches every cache line of `row[0, bytes)`. Prefetching the last line twice costs less than a
+// branch on where the row starts.
 [[gnu::always_inline]] inline void PrefetchRow(const void* row, int64_t bytes) {
   for (int64_t at = 0; at < bytes; at += kCacheLineBytes) PrefetchToRead(row, at);
   PrefetchToRead(row, bytes - 1);
 }
 
-// One byte in every cache line's length of the kBytes from `offset` on.
+// Prefetches every 64th byte of the kBytes that start at `offset`.
 template <int64_t kBytes>
 [[gnu::always_inline]] inline void PrefetchLines(const void* base, int64_t offset) {
 #pragma GCC unroll 9

@@ -24,7 +24,8 @@ constexpr int64_t kMaxChainedBlocks = 64;
 constexpr int64_t kWantedTasks = 128;
 constexpr int64_t kMinBlocksPerPiece = 64;
 
-// The size of equal parts of `size`, in whole vectors, and at most `limit`, which is whole too.
+// Cuts `size` into equal parts of at most `limit`, and returns the size of one, in whole vectors.
+// `limit` is a multiple of kMaxLanes.
 int64_t EvenPart(int64_t size, int64_t limit) {
   if (size <= limit) return size;
   return RoundUp(DivideUp(size, DivideUp(size, limit)), kMaxLanes);

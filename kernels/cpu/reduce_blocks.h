@@ -1,6 +1,6 @@
-// The walk behind every reduction on the CPU. It cuts a tensor into blocks that fit the first-level
-// cache, has a source stage each block as accumulators, and runs each reducer over it. So memory is
-// read once, and sources and reducers are compiled apart, not once for each pairing.
+// The loop behind every reduction on the CPU. It cuts a tensor into blocks that fit the first-level
+// cache. A Source converts each block to accumulators, and then each Reducer runs over the block.
+// So memory is read once, and sources and reducers are compiled separately, not once for each pair.
 #pragma once
 
 #include <cstddef>
@@ -16,8 +16,9 @@ namespace embag::reduce {
 // partial vector can be loaded whole.
 inline constexpr int64_t kMaxLanes = 16;
 
-// Fetches the next block a little as vectors are loaded from this one. Fetching it all at
-// once would stall until most of it had come, and leave memory idle during the arithmetic.
+// Prefetches a little of the next block each time that a vector of this block is loaded.
+// Prefetching it all at once would stall until most of it had arrived, and leave memory idle during
+// the arithmetic.
 class Prefetcher {
  public:
   Prefetcher(uintptr_t address, double bytes_per_value)

@@ -12,12 +12,13 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// No memory is read while this runs, so it shows: a plain loop takes 5% of a lookup at width 64.
+// No row is being loaded while this runs, so its time is not hidden: a plain loop takes 5% of a
+// lookup at width 64.
 bool ResolveRowsOf(const TableView& table, std::span<const int64_t> ids, RowAddress* rows) {
   const auto first = reinterpret_cast<uint64_t>(table.data);
   const uint64_t last = table.rows - 1;
   const uint64_t row_bytes = table.layout.row_bytes();
-  uint64_t signs = 0;  // An id is a row unless it, or `last` less it, is negative.
+  uint64_t signs = 0;  // An id is valid unless `id` or `last - id` is negative.
   size_t i = 0;
 #if HWY_TARGET != HWY_SCALAR
   const hn::ScalableTag<uint64_t> d;

@@ -84,7 +84,8 @@ constexpr int64_t UnitsIn(int64_t width) {
   return (width + S::kColumnsPerUnit - 1) / S::kColumnsPerUnit;
 }
 
-// The steps, after the query's sum.
+// Appends the sum of the query's values, and then the values in the order in which the steps read
+// them.
 template <class Format>
 void Arrange(const float* query, int64_t width, std::vector<float>& out) {
   using S = Steps<Format>;
@@ -278,7 +279,8 @@ int64_t Find(const float* scores, int64_t count, const float* floors, int32_t* o
   return found;
 }
 
-// The compiler's time goes to what models use: floats of up to 32 bits, and quantised rows.
+// To keep the build short, only the common formats get vector loops: floats of up to 32 bits, and
+// quantised rows.
 cpu::ScoreLoops LoopsFor(const RowLayout& layout) {
   cpu::ScoreLoops loops{.multiply = Multiply, .square = Square, .find = Find};
   VisitRowFormat(layout, [&]<class Format>(std::type_identity<Format>) {

@@ -28,7 +28,7 @@ constexpr int64_t kMostPrefetchedBytes = 2048;
 constexpr int64_t kUnitPlaces = std::lcm(kPanelRows, kDotRows);
 constexpr int64_t kBatchUnits = 64;
 
-// In place of the inverse length of a row whose products may leave the range of a float.
+// Stored instead of the inverse length of a row whose products may overflow or underflow a float.
 constexpr float kExtremeLength = -1;
 
 // How one task is run, with its queries as the loops read them. Constant once it is made.

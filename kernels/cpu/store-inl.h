@@ -42,8 +42,8 @@ HWY_INLINE void StoreAs(D d, hn::Vec<D> values, To* to) {
     const auto upper = hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<16>(rounded));
     hn::StoreU(hn::DemoteTo(halves, upper), halves, &to->bits);
   } else if constexpr (std::is_same_v<To, float> && HWY_TARGET != HWY_SCALAR &&
-                       HWY_TARGET !=
-                           HWY_EMU128) {  // Those two saturate where they should overflow.
+                       HWY_TARGET != HWY_EMU128) {
+    // Those two targets saturate where they should overflow to infinity.
     const hn::Rebind<float, D> floats;
     hn::StoreU(hn::DemoteTo(floats, values), floats, to);
   } else {

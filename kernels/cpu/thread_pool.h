@@ -37,11 +37,12 @@ class ThreadPool {
   std::vector<std::thread> workers_;
 };
 
-// Into how many parts to cut work that touches `bytes` of memory: 1 if `pool` is null or the work
-// is too small to share.
+// The number of parts for work that touches `bytes` of memory. It is 1 if `pool` is null or the
+// work is too small to share.
 int64_t PartsFor(const ThreadPool* pool, int64_t bytes);
 
-// Calls `body(begin, end)` over ranges that tile [0, count), where the whole touches `bytes`.
+// Cuts [0, count) into ranges, and calls `body(begin, end)` for each. `bytes` is the memory that
+// the whole work touches, which decides whether other threads help.
 void ForEachRange(ThreadPool* pool, int64_t count, int64_t bytes,
                   absl::FunctionRef<void(int64_t begin, int64_t end)> body);
 

@@ -1,5 +1,5 @@
-// How a kernel reports an index that no host has checked. It must not trap: that would cost the
-// process all that it keeps on the GPU.
+// How a kernel reports a bad index that the host has not checked. The kernel must not trap, because
+// the process would then lose everything that it keeps on the GPU.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,8 @@
 
 namespace embag::cuda {
 
-// What a `first_bad` in device memory is set to before a launch. The launch lowers it to the flat
-// position of the first bad index, if there is one.
+// Set `first_bad`, in device memory, to this before a launch. If there is a bad index, the launch
+// lowers `first_bad` to the flat position of the first one.
 inline constexpr int64_t kNoBadPosition = INT64_MAX;
 
 // `first_bad` may be null, if the caller does not ask.

@@ -18,7 +18,8 @@ namespace {
 
 using Seconds = std::chrono::duration<double>;
 
-// Most work ends sooner, and a sleep would add its 50 us or more to that.
+// Wait polls without sleeping for this long. Most work ends sooner, and a sleep would add 50 us or
+// more to it.
 constexpr Seconds kLongestSpin = std::chrono::milliseconds(1);
 
 // What a device shares with its streams and buffers.
@@ -26,8 +27,8 @@ class Card {
  public:
   Card(int index, Seconds wait_limit) : index_(index), wait_limit_(wait_limit) {}
 
-  // The runtime's current device belongs to the calling thread, so every call starts with this.
-  // It also keeps calls such as cudaFree, which wait without a limit, from a card that hangs.
+  // The runtime keeps a current device for each thread, so every call starts with this. It fails
+  // once the GPU has hung, which prevents calls such as cudaFree that would then wait forever.
   absl::Status Select() const {
     if (!hangs_) return CudaStatus(cudaSetDevice(index_), "select the GPU");
     return absl::DeadlineExceededError(
@@ -38,7 +39,7 @@ class Card {
     EMBAG_RETURN_IF_ERROR(Select());
     const auto start = std::chrono::steady_clock::now();
     while (!hangs_) {
-      // Read before the question, so that a process that was paused does not blame the card.
+      // Read the clock before the query, so that a pause of this process is not taken for a hang.
       const Seconds waited = std::chrono::steady_clock::now() - start;
       const cudaError_t state = cudaStreamQuery(stream);
       if (state != cudaErrorNotReady) return CudaStatus(state, "finish a stream's work");

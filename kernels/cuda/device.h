@@ -1,7 +1,8 @@
 // A GPU, in plain C++.
 //
-// RESOURCE_EXHAUSTED means too little memory, and harms nothing. Any other error of an open device
-// is sticky: its memory and all unfinished work are lost, and only a new process gets it back.
+// RESOURCE_EXHAUSTED means that memory ran out, and the device stays usable. Any other error from
+// an open device is sticky: its memory and all unfinished work are lost, and only a new process can
+// use it again.
 #pragma once
 
 #include <chrono>
@@ -25,20 +26,20 @@ inline bool IsSticky(const absl::Status& status) {
 // Freeing one may wait for the whole device, so keep that off the request path.
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
-// A queue of work, which runs in order, at any time up to the next Wait. Until then, what it reads
-// must not change and what it writes must not be read. For one thread at a time.
+// A queue of work. The work runs in order, at any time before the next Wait returns. Until then, do
+// not change its inputs or read its outputs. For one thread at a time.
 class Stream {
  public:
   virtual ~Stream() = default;
 
-  // The host's side of a copy lies in a pinned buffer.
+  // The host address of a copy must be in a buffer from AllocatePinned.
   virtual absl::Status Upload(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual absl::Status Download(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual absl::Status Run(const Launch& launch) = 0;
 
-  // Returns once nothing that was queued will run any more: all of it has run, if this is OK.
-  // The exception is DEADLINE_EXCEEDED, after the device's `wait_limit`. That work may yet run, so
-  // from then on the device frees no buffer.
+  // Waits for the queued work. OK means that all of it has run, and an error means that the rest
+  // will never run. The exception is DEADLINE_EXCEEDED, which comes after the device's
+  // `wait_limit`. That work may still run later, so from then on the device frees no buffer.
   virtual absl::Status Wait() = 0;
 };
 
@@ -56,8 +57,8 @@ class Device {
   virtual std::string name() const = 0;
   virtual absl::StatusOr<MemoryUse> memory() = 0;
 
-  // Memory that only the device can touch. Even for 0 bytes, its address is not null. Kernels may
-  // read on to the next multiple of 16 bytes.
+  // Memory that only the device can access. Its address is not null, even for 0 bytes. Kernels may
+  // read past its end, up to the next multiple of 16 bytes.
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
   // Host memory that a stream can copy to and from, and that kernels can reach.
   virtual absl::StatusOr<Buffer> AllocatePinned(int64_t bytes) = 0;
@@ -65,11 +66,12 @@ class Device {
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream() = 0;
 };
 
-// A piece of a call takes milliseconds. This leaves room for a card that others share.
+// One piece of a call takes milliseconds. The limit is far higher, since other processes may share
+// the GPU.
 inline constexpr std::chrono::seconds kDefaultWaitLimit{30};
 
-// FAILED_PRECONDITION, naming CUDA and the cause, if this build has no CUDA, or the machine has no
-// driver, no such GPU, or one that the kernels were not compiled for.
+// FAILED_PRECONDITION if this build has no CUDA, if the machine has no driver or no such GPU, or if
+// the kernels were not compiled for that GPU. The message names CUDA and the cause.
 absl::StatusOr<std::unique_ptr<Device>> OpenCudaDevice(
     int index, std::chrono::duration<double> wait_limit = kDefaultWaitLimit);
 

@@ -1,4 +1,4 @@
-// Gather and GatherND, on a device, with the bits and errors of gather.h and gather_nd.h.
+// Gather and GatherND on a GPU. Results and errors are the same as on the CPU.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,8 @@
 namespace embag::cuda {
 
 // `data` is in device memory. `indices` and `out` are in host memory, and their elements must
-// outlive this. Making one checks the whole call, so a bad index never reaches the device.
+// outlive this object. ForGather and ForGatherND check the whole call, so a bad index never reaches
+// the device.
 class GatherPieces final : public Pieces {
  public:
   static absl::StatusOr<GatherPieces> ForGather(const TensorView& data, const TensorView& indices,

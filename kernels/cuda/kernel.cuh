@@ -29,7 +29,8 @@
 //   uint32_t AtomicAdd(uint32_t*, uint32_t)  Likewise. Returns the value before.
 //
 // A Launcher has `void Run(Grid, const Kernel&)`, which does nothing for a grid of no blocks, and
-// `absl::Status status()`, its first failure. Both are in stream_launcher.cuh.
+// `absl::Status status()`, which returns its first failure. stream_launcher.cuh has the real Thread
+// and Launcher.
 #pragma once
 
 #include <cstddef>

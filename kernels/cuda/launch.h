@@ -38,7 +38,7 @@ struct PoolFeature {
 struct PoolLaunch {
   DataType dtype;
   Encoding encoding;
-  int32_t columns;  // That a thread reads at once; see ColumnsPerLoad.
+  int32_t columns;  // How many a thread reads at once; see ColumnsPerLoad.
   const PoolFeature* features;
   int32_t feature_count;
   int32_t blocks;
@@ -86,7 +86,7 @@ constexpr bool CanLoad(const RowLayout& layout, uintptr_t address_bits, int colu
   return alignment != 0 && address_bits % alignment == 0 && layout.width % columns == 0;
 }
 
-// The most that the pooling kernel can.
+// The most columns that a thread of the pooling kernel can read at once.
 constexpr int ColumnsPerLoad(const RowLayout& layout, uintptr_t address_bits) {
   int columns = kMostColumnsPerLoad;
   while (columns > 1 && !CanLoad(layout, address_bits, columns)) columns /= 2;
@@ -156,7 +156,7 @@ struct ReducedRows {
 // How many values, which are widened to this type, a thread reads at once.
 constexpr int ReduceVectorSize(DataType widened) { return static_cast<int>(16 / SizeOf(widened)); }
 
-// Leaves totals that Policy::Finish has yet to see.
+// Writes totals, to which Policy::Finish has not yet been applied.
 struct RowReduceLaunch {
   ReducedRows rows;
   ReducePlan plan;

@@ -1,4 +1,5 @@
-// Runs a call of any size through buffers of a fixed size.
+// Runs a call of any size through buffers of a fixed size, by cutting the call into pieces that
+// fit.
 #pragma once
 
 #include <cstddef>
@@ -21,8 +22,8 @@ struct Mirrored {
   int64_t bytes = 0;
 };
 
-// All that a call needs on the device besides its tables, so that running one allocates nothing
-// there. For one thread at a time.
+// The stream and the buffers that a call needs besides its tables, so that running a call allocates
+// nothing on the device. For one thread at a time.
 struct Slot {
   static constexpr int64_t kMinBytes = 1 << 10;
   static constexpr int64_t kMaxBytes = 1 << 30;  // So that a piece is indexed with 32 bits.
@@ -35,12 +36,13 @@ struct Slot {
   std::unique_ptr<Stream> stream;
 };
 
-// One upload to the start of a slot's input, launches, and one download from that of its output.
+// One round trip to the device: an upload to the start of a slot's input, some launches, and a
+// download from the start of the slot's output.
 struct Piece {
   int64_t upload_bytes = 0;
   std::vector<Launch> launches;
   int64_t download_bytes = 0;
-  std::byte* download_to = nullptr;  // Pinned memory. Null for the slot's own.
+  std::byte* download_to = nullptr;  // Pinned memory, or null for the slot's own buffer.
 };
 
 // Whether `address` lies in `pinned`, so that the device can write results straight there.
@@ -57,7 +59,7 @@ class Pieces {
 
   virtual bool done() const = 0;
 
-  // Stages as much of what is left as fits in `slot`. RESOURCE_EXHAUSTED if nothing does.
+  // Puts as much of the remaining work as fits into `slot`. RESOURCE_EXHAUSTED if none of it fits.
   virtual absl::StatusOr<Piece> Pack(const Slot& slot) = 0;
 
   // Moves the downloaded results of the last Pack to the call's output.

@@ -1,5 +1,5 @@
-// From a bag's accumulators to its result. Kept out of the pooling kernel, which would otherwise be
-// compiled with it once for each format, and which a plain sum leaves nothing to add to.
+// Turns a bag's accumulators into its result. This is a separate kernel, because a plain sum does
+// not need it, and because as part of the pooling kernel it would be compiled once for each format.
 #pragma once
 
 #include <cmath>

@@ -9,8 +9,8 @@
 
 namespace embag::cuda {
 
-// Some bags of a task with all their rows, or one bag with some of its rows. The latter is alone in
-// its piece, so the next piece finds the accumulators where this one left them.
+// Either some whole bags of a task, or some of the rows of one bag. A part of the second kind is
+// alone in its piece, so that the next piece finds the accumulators where this piece left them.
 struct PoolPart {
   bool resumes() const { return first_row > task->bags.offsets[first_bag]; }
   bool ends_its_bags() const { return first_row + rows == task->bags.offsets[first_bag + bags]; }

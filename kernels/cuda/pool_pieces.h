@@ -1,4 +1,4 @@
-// Pool, on a device, with the bits of pool.h.
+// Pool on a GPU. The results have the same bits as on the CPU.
 #pragma once
 
 #include <cstdint>
@@ -17,11 +17,12 @@ int64_t LeastPoolOutputBytes(const RowLayout& layout);
 
 class PoolPieces final : public Pieces {
  public:
-  // The addresses that `bags.rows` holds, and `default_row`, are the device's. All else, `out` too,
-  // is in host memory. The tasks may come from many calls, and must outlive this.
+  // The addresses in `bags.rows`, and `default_row`, are device addresses. Everything else,
+  // including `out`, is in host memory. The tasks may come from many calls, and must outlive this
+  // object.
   //
-  // An `out` that lies in `pinned`, a buffer from AllocatePinned, is written by the device. That
-  // spares the host a copy of the results.
+  // If an `out` lies in `pinned`, a buffer from AllocatePinned, the device writes to it directly.
+  // The host then need not copy the results.
   explicit PoolPieces(std::span<const PoolTask> tasks, std::span<const std::byte> pinned = {});
 
   bool done() const override { return tasks_.empty(); }

@@ -11,8 +11,8 @@
 // loads, where kCount is 1 or kVectorSize:
 //
 //   template <int kCount, class Thread, size_t kLoads>
-//   Batch<Value, kCount, kLoads> LoadBatch(const Thread&, const std::array<int64_t, kLoads>&)
-//   const;
+//   Batch<Value, kCount, kLoads> LoadBatch(const Thread&,
+//                                          const std::array<int64_t, kLoads>& indices) const;
 #pragma once
 
 #include <array>
@@ -57,7 +57,7 @@ struct Line {
   int64_t step = 1;
 };
 
-// One thread's share of some loads: that numbered `rank`, and every `among`th after it.
+// One thread's share of some loads: it makes loads `rank`, `rank + among`, `rank + 2 * among`...
 struct Share {
   int rank = 0;
   int among = 1;

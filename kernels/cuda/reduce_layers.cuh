@@ -66,8 +66,9 @@ struct Reducer {
   bool enabled = true;  // If not, every layer skips it. The same in all threads of a block.
 };
 
-// Adds this thread's share of a line, {} for all of it, to the totals. Where the input allows,
-// it is read in vectors, and then what they leave at either end one value at a time.
+// Adds this thread's share of a line to the totals. A `share` of {} means the whole line. If the
+// input has vectors, the aligned middle of the line is read in vectors, and its two ends one value
+// at a time.
 template <class Thread, class Input, class... Rules>
 EMBAG_DEVICE void ThreadReduce(const Thread& thread, const Input& input, Line line, Share share,
                                Reducer<Rules>&... reducers) {
@@ -126,8 +127,8 @@ EMBAG_DEVICE void CombineWarps(const Thread& thread, Team team, std::byte* scrat
 
 }  // namespace layers
 
-// Gives each lane the combined totals of its team, which lies within the warp: {kWarpSize} for all
-// of it. Every lane of the warp must call this.
+// Gives each lane the combined totals of its team, which must lie within the warp. The team
+// {kWarpSize} is the whole warp. Every lane of the warp must call this.
 template <class Thread, class... Rules>
 EMBAG_DEVICE void WarpReduce(const Thread& thread, Team team, Reducer<Rules>&... reducers) {
   (layers::CombineLanes(thread, team, reducers), ...);
@@ -154,8 +155,9 @@ EMBAG_DEVICE void BlockReduce(const Thread& thread, Team team, std::byte* scratc
   (layers::CombineWarps(thread, team, scratch, reducers), ...);
 }
 
-// The whole block reduces one row, as BlockReduce requires, and every thread gets the results.
-// What thread 0's totals held before is the init, which enters each result once.
+// The whole block reduces one row, and every thread gets the results. The requirements of
+// BlockReduce apply. Thread 0's totals on entry are the initial values, which enter each result
+// once.
 template <class Thread, class Input, class... Rules>
 EMBAG_DEVICE void BlockReduceRow(const Thread& thread, const Input& input, Line row,
                                  std::byte* scratch, Reducer<Rules>&... reducers) {

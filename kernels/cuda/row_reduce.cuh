@@ -48,7 +48,7 @@ ReducedInto<Result, Rule> ReduceInto(Result* results, Rule rule, typename Rule::
   return {results, rule, init};
 }
 
-// Starts from the identity, which the host must be able to call for.
+// Starts from `rule.Identity()`, which must then be callable on the host.
 template <class Result, class Rule>
 ReducedInto<Result, Rule> ReduceInto(Result* results, Rule rule) {
   return {results, rule, rule.Identity()};
@@ -116,15 +116,15 @@ int64_t BytesPerSplit(const Output& output, int64_t results) {
 
 }  // namespace reduce_with
 
-// Queues the reduction along `axis`, into every one of `outputs` in one pass, of the tensor whose
-// values `input` gives in row-major order. Each value is read once.
+// Queues a reduction along `axis` into each of `outputs`. `input` gives the values of a tensor of
+// `shape`, in row-major order. All outputs share one pass, so each value is read once.
 //
-// `scratch` is device memory, aligned to 16, that stays in use until the work has run. It may be
-// empty, but then no row or column is shared between blocks; a megabyte for each output lets a few
-// long ones fill the card.
+// `scratch` is device memory, aligned to 16 bytes, that stays in use until the work has run. It may
+// be empty, but then no row or column is shared between blocks. A megabyte for each output lets a
+// few long rows or columns fill the GPU.
 //
-// INVALID_ARGUMENT for a bad shape, axis or scratch, or too many results; else the launcher's
-// status.
+// INVALID_ARGUMENT for a bad shape, axis or scratch, or for too many results. Otherwise returns the
+// launcher's status.
 template <class Launcher, class Input, class... Outputs>
 absl::Status RowReduceWith(Launcher& launcher, const Input& input, const Shape& shape, int64_t axis,
                            std::span<std::byte> scratch, Outputs... outputs) {

@@ -83,7 +83,7 @@ RowReducePieces::RowReducePieces(const reduce::Call& call, int64_t row_count, bo
   }
 }
 
-// Its results lie together: they are whole steps of the outer axis, or part of one.
+// A part's results are contiguous: they are whole steps of the outer axis, or part of one step.
 reduce::Geometry RowReducePieces::NextPart(const Slot& slot) const {
   const int64_t most_results = slot.output.bytes / std::ssize(reductions_) / kWidestLoadBytes *
                                kWidestLoadBytes / TotalBytes(rows_.layout);

@@ -1,4 +1,4 @@
-// RowReduce, on a device, with the types, rules and errors of row_reduce.h.
+// RowReduce on a GPU. Types, rules and errors are the same as on the CPU.
 #pragma once
 
 #include <cstdint>
@@ -12,14 +12,13 @@
 
 namespace embag::cuda {
 
-// Runs in a slot of any size, but it takes spare room in the slot's output, up to a megabyte for
-// each reduction, to spread a few long rows or columns over the whole card. The order of a sum
-// depends on the shape, the alignment and that room.
+// Runs in a slot of any size. If the slot's output has spare room, it uses up to a megabyte for
+// each reduction to spread a few long rows or columns over the whole GPU. The order of a sum
+// depends on the shape, the alignment and that spare room.
 class RowReducePieces final : public Pieces {
  public:
-  // `data` is in device memory, and `rows` holds the device addresses of the rows to pick, if not
-  // all of `data` is meant. That list and the outputs' elements are in host memory, and must
-  // outlive this.
+  // `data` is in device memory. To reduce only some of its rows, give their device addresses in
+  // `rows`. That list and the outputs' elements are in host memory, and must outlive this object.
   static absl::StatusOr<RowReducePieces> For(const TensorView& data,
                                              std::optional<std::span<const RowAddress>> rows,
                                              int64_t axis, std::span<const ReduceOutput> outputs);

@@ -10,7 +10,7 @@
 
 namespace embag::cuda {
 
-// Bytes as they were loaded. Taking them apart would wait for the load, so that is left for later.
+// Raw bytes from a load. Unpacking them would wait for the load to finish, so that is done later.
 template <int kBytes>
 using Bits = std::conditional_t<(kBytes >= 4), Vector<uint32_t, (kBytes + 3) / 4>,
                                 std::conditional_t<kBytes == 2, uint16_t, uint8_t>>;
@@ -235,7 +235,7 @@ EMBAG_DEVICE void LoadThenTake(int count, const Load& load, const Take& take) {
   }
 }
 
-// Of the features of a launch, in the order of their `first_block`, that of this thread's block.
+// Finds the feature that this thread's block works on. `features` are sorted by `first_block`.
 template <class Thread, class Feature>
 EMBAG_DEVICE Feature FeatureOfBlock(const Thread& thread, const Feature* features, int count) {
   while (count > 1) {

@@ -118,7 +118,7 @@ struct ScoreKernel {
     }
   }
 
-  // `values[index]`, which would move the array from registers to memory.
+  // Returns `values[index]`. Indexing it directly would move the array from registers to memory.
   template <class T, int kCount>
   static EMBAG_DEVICE T Pick(const T (&values)[kCount], int index) {
     T picked = values[0];

@@ -9,7 +9,7 @@
 
 namespace embag::cuda {
 
-// Rows that lie one after another on the device. The host does nothing for each of them.
+// Rows that are contiguous on the device, so the host need not list them one by one.
 struct RowRun {
   int64_t LabelOf(int64_t row) const { return first_label + row * label_step; }
 
@@ -23,12 +23,12 @@ struct RowRun {
 
 // One call of Score or of TopK in score.h, on the rows of `run` and those that `task` lists.
 struct ScoreJob {
-  // The addresses that it lists, and its default row, are the device's. A place may be listed
-  // more than once.
+  // The addresses that it lists, and its default row, are device addresses. `list` may be called
+  // more than once for the same place.
   ScoreTask task;
   RowRun run;
 
-  // For Score, which `k` of 0 asks for. In host memory.
+  // The output of Score, in host memory. A `k` of 0 selects Score.
   float* out = nullptr;
   int64_t stride = 0;
 

@@ -15,7 +15,7 @@ constexpr int64_t kFirstRows = 4096;
 
 // A few milliseconds, after which a call that has been abandoned can stop.
 constexpr int64_t kMostBytesRead = int64_t{4} << 30;
-// So that 32 bits can count them.
+// So that the kernel can index a part's scores with 32 bits.
 constexpr int64_t kMostScores = int64_t{1} << 30;
 
 // For padding, and for the copy that clears a part's count of hits.
@@ -25,7 +25,7 @@ constexpr int64_t kScoreBytes = sizeof(float);
 constexpr int64_t kHitBytes = sizeof(ScoreHit);
 constexpr int64_t kHitCountBytes = sizeof(uint32_t);
 
-// With its floor.
+// The size of one query and its floor.
 int64_t QueryBytes(const RowLayout& layout) { return (layout.width + 1) * kScoreBytes; }
 
 // The kernel reads a row again, from its cache, for every four queries.
@@ -124,7 +124,8 @@ void ScorePieces::Unpack(const Slot& slot) {
   parts_.clear();
 }
 
-// They leave half of the input to listed rows, and room in the output for the scores of 64 rows.
+// Takes few enough queries to leave half of the input for listed rows, and room in the output for
+// the scores of 64 rows.
 void ScorePieces::ChooseQueries(Scan& scan, int64_t input_bytes, int64_t output_bytes) {
   const ScoreJob& job = *scan.job;
   const int64_t fitting =
@@ -222,7 +223,8 @@ void ScorePieces::TakeScore(const Part& part, int64_t query, int64_t row, float 
 bool ScorePieces::TakeHits(const Part& part, const std::byte* output) {
   const auto count = LoadUnaligned<uint32_t>(output);
   if (count > part.most_hits) {
-    // The part is run again. This at least doubles, so in the end every score is downloaded.
+    // The part runs again. The estimate at least doubles, so in the worst case a retry downloads
+    // every score.
     part.scan->hits_per_row = 2.0 * count / static_cast<double>(part.places);
     return false;
   }

@@ -1,8 +1,9 @@
-// Score and TopK, on a device, with the rules of score.h.
+// Score and TopK on a GPU. The rules are the same as on the CPU.
 //
-// For TopK the device drops every row that scores below its query's k-th best so far. Each piece
-// scans up to 16 times the rows before it, and the host merges the few that are left, applies the
-// exclusions, and raises the floors. So a scan of n rows returns on the order of k log n scores.
+// For TopK, each query has a floor: the score of its k-th best row so far. The device drops every
+// row that scores below the floor. The host merges the few rows that are left, applies the
+// exclusions and raises the floors. Each piece scans up to 16 times as many rows as all the pieces
+// before it, so a scan of n rows downloads on the order of k log n scores.
 #pragma once
 
 #include <cstdint>
@@ -29,13 +30,14 @@ class ScorePieces final : public Pieces {
   absl::StatusOr<Piece> Pack(const Slot& slot) override;
   void Unpack(const Slot& slot) override;
 
-  // Does the part of the next Pack that calls `list`, for a slot of these sizes, and returns the
-  // bytes of rows that the piece will read. No piece leaves anything in its slot, so a caller who
-  // shares slots need hold none meanwhile.
+  // Optional. Does the part of the next Pack that calls `list`, for a slot of these sizes, and
+  // returns how many bytes of rows the piece will read. No piece leaves state in its slot, so a
+  // caller that shares slots can call this without holding one.
   int64_t Prepare(int64_t input_bytes, int64_t output_bytes);
 
  private:
-  // How far a job has come. Queries that do not fit a slot together take a scan each.
+  // The progress of one job. If its queries do not all fit in a slot, they are split into groups,
+  // and each group scans the rows again.
   struct Scan {
     bool in_run() const { return next_place < job->run.rows; }
     int64_t places() const { return job->run.rows + job->task.places; }
@@ -44,7 +46,7 @@ class ScorePieces final : public Pieces {
     int64_t first_query = 0;
     int64_t queries = 0;            // 0 until they are chosen.
     int64_t next_place = 0;         // The run's rows come first.
-    double hits_per_row = 0;        // More than the device is likely to report.
+    double hits_per_row = 0;        // A generous estimate of what the device will report.
     std::vector<BestMatches> best;  // One for each of the queries, in TopK only.
   };
 
@@ -66,7 +68,7 @@ class ScorePieces final : public Pieces {
   static ScoreLaunch StageRows(const Part& part, Staging& staging);
   static void StageQueries(const Part& part, Staging& staging, ScoreLaunch& launch);
   static void TakeScore(const Part& part, int64_t query, int64_t row, float score);
-  // False if there were more than had room.
+  // Returns false if the device found more hits than the output had room for.
   static bool TakeHits(const Part& part, const std::byte* output);
   static void Advance(Scan& scan, int64_t places);
 

@@ -59,7 +59,8 @@ class CudaThread {
   }
 
  private:
-  // Left as they are, narrow elements would move a few at a time and fill a register each.
+  // Loads and stores go through whole words. Otherwise narrow elements would move a few at a time,
+  // and take a register each.
   template <class T>
   struct alignas(T) Words {
     uint32_t words[sizeof(T) / 4];
@@ -68,8 +69,8 @@ class CudaThread {
   using Moved = std::conditional_t<std::is_class_v<T> && alignof(T) >= 4, Words<T>, T>;
 };
 
-// Without the bounds, nvcc saves registers by waiting for each load before it starts the next.
-// Without the second, it spills a few to make room for one more block.
+// Without launch bounds, nvcc saves registers by waiting for each load before it starts the next.
+// Without the second bound, it spills a few registers to make room for one more block.
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads, 1)
     Entry(const __grid_constant__ Kernel kernel) {

@@ -1,4 +1,4 @@
-// How a pooling takes one more row into a column's accumulator.
+// How a pooling combines one more row's value with a column's accumulator.
 #pragma once
 
 #include <cmath>
@@ -9,7 +9,7 @@
 
 namespace embag::combine {
 
-// Integers wrap, which signed arithmetic may not.
+// Integers are combined as unsigned, because signed overflow is undefined.
 template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
 
@@ -36,7 +36,7 @@ struct Prod {
   }
 };
 
-// In Max and Min a NaN wins from either side, and of +0 and -0 the earlier stays.
+// In Max and Min, a NaN on either side gives NaN. Between +0 and -0, the earlier value wins.
 struct Max {
   template <class T>
   EMBAG_HOST_DEVICE T operator()(T accumulator, T value) const {

@@ -70,8 +70,8 @@ EMBAG_HOST_DEVICE int64_t LocateSlice(const Index* tuple, const int64_t* sizes, 
   return slice;
 }
 
-// The bad index at the lowest position seen. Each thread keeps its own, and they merge in any
-// order.
+// The bad index at the lowest position so far. Each thread keeps its own, and they may be merged in
+// any order.
 struct FirstBadIndex {
   int64_t position = INT64_MAX;
   int64_t value = 0;

@@ -1,6 +1,5 @@
-// What happens to a bag's accumulators once its rows are accumulated in: the division, then the
-// scaling to unit length. Both give a value of the accumulator's type, which Convert then rounds
-// once.
+// The steps after a bag's rows have been accumulated: the division, then the scaling to unit
+// length. Both give a value of the accumulator's type, which Convert then rounds once.
 #pragma once
 
 #include <cmath>

@@ -27,7 +27,7 @@ struct Geometry {
   EMBAG_HOST_DEVICE int64_t results() const { return outer * inner; }
 };
 
-// The value that a way of combining ignores.
+// The value that leaves any other unchanged when the two are combined.
 template <class T, class CombineStep>
 constexpr T IdentityOf() {
   using Limits = std::numeric_limits<T>;

@@ -5,7 +5,7 @@
 
 namespace embag::reference {
 
-// Defines the bits of embag::GatherReduce's results, up to which NaN a NaN is.
+// Defines the results of embag::GatherReduce to the bit, except that NaNs may have other payloads.
 absl::Status GatherReduce(const TableView& table, const IdBags& bags, const BagReduction& how,
                           const MutableTensorView& out);
 

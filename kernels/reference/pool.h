@@ -6,7 +6,7 @@
 
 namespace embag::reference {
 
-// Defines the bits of embag::Pool's results, up to which NaN a NaN is.
+// Defines the results of embag::Pool to the bit, except that NaNs may have other payloads.
 void Pool(std::span<const PoolTask> tasks);
 
 }  // namespace embag::reference

@@ -11,7 +11,7 @@ embag_test(client
     request_pool_test.cc
     tensor_test.cc
   LIBRARIES embag::cli embag::client $<LINK_ONLY:embag::proto>)
-# The messages' headers without gRPC's compile flags, under which the precompiled header is void.
+# Only the generated headers. With gRPC's compile flags, GCC would ignore the precompiled header.
 target_include_directories(client_test SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(client_test PRIVATE EMBAG_SERVER="$<TARGET_FILE:embag-server>")
 add_dependencies(client_test embag-server)

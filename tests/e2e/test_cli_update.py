@@ -60,7 +60,7 @@ def test_a_text_key_is_never_taken_for_another(embag, server):
     embag("update", "word", "--text", "--", *(f"{key}={i},1" for i, key in enumerate(typed)))
     rows = embag.array("lookup", "word", "--text", *typed.values())
     assert rows.tolist() == [[i, 1] for i in range(len(typed))]
-    assert "blank" in embag.error("lookup", "word", "--text", "dog, cat", status=2)
+    assert "a space" in embag.error("lookup", "word", "--text", "dog, cat", status=2)
     embag("update", "word", "--text", "--erase", "[CLS]")
     assert embag.json("lookup", "word", "--text", "[CLS]")["missing"] == 1
 

@@ -24,7 +24,8 @@ bool Drain(const OwnedQueue& queue) {
   }
 }
 
-// A queue must outlive its operations. One that has any left is kept, for later calls to free.
+// A queue must outlive its operations. A queue with pending operations is kept in a list, and a
+// later call of this function frees it.
 void Retire(OwnedQueue queue) {
   struct Retired {
     std::mutex mutex;  // Guards the rest.
@@ -65,7 +66,7 @@ void* CompletionLoop::Expect(std::function<void()> handler) {
   const std::lock_guard lock(mutex_);
   ++expected_;
   return Watch([this, handler = std::move(handler)](bool /*succeeded*/) mutable {
-    std::exchange(handler, nullptr)();  // What it holds is gone before anyone hears of idleness.
+    std::exchange(handler, nullptr)();  // Frees its captures before the loop counts as idle.
     const std::lock_guard counting(mutex_);
     if (--expected_ == 0) idle_.notify_all();
   });

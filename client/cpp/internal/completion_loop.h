@@ -17,15 +17,16 @@ namespace embag::client::internal {
 // A completion queue and the threads that drain it. Unlike gRPC's callback API, it gives each
 // client threads of its own, so one client's slow callback never delays another's.
 //
-// While a server leaves its socket full, gRPC completes no operation that sends, whatever its
-// deadline. So nothing here waits for such an operation: it is only watched.
+// If a server stops reading and its socket fills up, gRPC completes no operation that sends, even
+// after its deadline. So the loop has two kinds of operation. It waits for an expected one before
+// it counts as idle, and it never waits for a watched one. Operations that send are watched.
 class CompletionLoop {
  public:
   // With no threads, handlers run in AwaitIdle and RunOne, for one thread at a time.
   explicit CompletionLoop(int threads) : thread_count_(threads) {}
 
-  // The loop must be idle. Handlers that still watch never run, and are freed some time after their
-  // operations have completed.
+  // The loop must be idle. The handlers of watched operations that are still pending never run.
+  // They are freed some time after their operations complete.
   ~CompletionLoop();
 
   grpc::CompletionQueue* queue() { return queue_.get(); }
@@ -38,7 +39,7 @@ class CompletionLoop {
   void* Expect(std::function<void()> handler);
   static void* Watch(std::function<void(bool succeeded)> handler);
 
-  // Expects `work` to run as soon as may be. Thread-safe.
+  // Runs `work` on the loop as soon as possible, as an expected operation. Thread-safe.
   void Post(std::function<void()> work);
 
   // Waits for every expected completion, including those that handlers go on to expect.

@@ -41,7 +41,7 @@ void Connection::NoteFailure() {
 
 void Connection::NoteStuck(const grpc::Channel& channel) {
   const std::lock_guard lock(mutex_);
-  // A write also waits while its channel connects, which starting again would not hasten.
+  // A write also waits while its channel is connecting, and a new channel would not help then.
   if (&channel == channel_.get() && IsIn(GRPC_CHANNEL_READY, *channel_)) channel_ = Open();
 }
 

@@ -13,9 +13,10 @@ namespace embag::client::internal {
 
 // A connection to each server that an address names. Thread-safe.
 //
-// After a failed DNS query gRPC backs off for up to two minutes, and no setting shortens that. Yet
-// a Kubernetes service has no name while its only pod restarts. So while calls fail for want of a
-// server, a fresh channel is tried each second, and takes over if it connects first.
+// After a failed DNS query gRPC backs off for up to two minutes, and no setting shortens that. But
+// a Kubernetes service has no DNS record while its only pod restarts. So while calls fail because
+// no server can be reached, this class opens a new channel each second. The new channel takes over
+// if it connects first.
 class Connection {
  public:
   // `server_name` is as in TlsOptions.
@@ -25,11 +26,11 @@ class Connection {
   // The channel for the next call.
   std::shared_ptr<grpc::Channel> Channel();
 
-  // Hears that a call has failed, perhaps for want of a server.
+  // Call this when a call has failed, which may mean that no server can be reached.
   void NoteFailure();
 
-  // Hears that a write on `channel` does not move. Later calls get a fresh channel, lest they pile
-  // up behind it.
+  // Call this when a write on `channel` makes no progress. Later calls get a new channel, so that
+  // they do not queue behind that write.
   void NoteStuck(const grpc::Channel& channel);
 
  private:

@@ -1,6 +1,6 @@
-// A process that is forked while gRPC runs shares its parent's sockets and poller. A call there
-// could take the parent's reply, or hand it its own, and closing a connection would close the
-// parent's. So such a child leaves gRPC alone altogether.
+// A process that is forked while gRPC runs shares its parent's sockets and poller. A call in the
+// child could receive the parent's reply, or the parent could receive the child's. Closing a
+// connection in the child would close it for the parent too. So such a child never touches gRPC.
 #pragma once
 
 #include <memory>
@@ -15,7 +15,7 @@ void WatchForks();
 // FAILED_PRECONDITION in such a child, and in its descendants.
 const absl::Status& ForkStatus();
 
-// In such a child, lets go of what the parent made without destroying it.
+// In such a child, leaks an object that the parent made, because destroying it would touch gRPC.
 template <class T>
 void LeaveToParent(std::unique_ptr<T>& owned) {
   if (!ForkStatus().ok())

@@ -62,22 +62,22 @@ struct LookupMerger::Caller {
   absl::Time deadline;
   std::shared_ptr<Batch> batch;
   size_t index = 0;
-  uint64_t awaited_call = 0;  // What its batch was queued behind.
-  bool must_send = false;     // Whether the batch is to go without waiting for that.
+  uint64_t awaited_call = 0;  // The call that its batch was queued behind.
+  bool must_send = false;     // Whether to send the batch without waiting for that call.
 };
 
 struct LookupMerger::AsyncCaller : Caller {
   CallOptions options;
   Done done;
-  // Goes off at the deadline, where the callback is to run. It is cancelled to go off early.
+  // Fires at the deadline, on the loop where the callback must run. Cancelling it fires it early.
   std::shared_ptr<grpc::Alarm> alarm = std::make_shared<grpc::Alarm>();
   StopCallback on_stop;
 };
 
 std::optional<std::string> LookupMerger::KeyOf(const LookupRequest& request,
                                                const CallOptions& options) const {
-  // Headers, such as a trace's, describe one call. A group that is waited on late could not send
-  // its lookup again in time.
+  // Headers, such as a trace id, belong to one call. A lookup in a CallGroup could not be sent
+  // again in time if the group is waited on late.
   if (!ForkStatus().ok() || !options.metadata.empty() || options.group != nullptr ||
       options.stop.stop_requested() || !transport_.status().ok() ||
       options.timeout.value_or(transport_.timeout()) <= absl::ZeroDuration()) {
@@ -102,7 +102,7 @@ absl::StatusOr<LookupResult> LookupMerger::Run(const std::string& key, const Loo
       Join(queue->second, key, request, options, caller);
     }
   }
-  if (!caller.batch) {  // With nothing to wait for, it spares the hand-over to another thread.
+  if (!caller.batch) {  // Nothing is in flight, so call on this thread.
     absl::StatusOr<LookupResult> result = kLookup.Run(&transport_, request, options);
     Advance(key, caller.awaited_call);
     return result;
@@ -209,8 +209,9 @@ std::optional<absl::StatusOr<LookupResult>> LookupMerger::Leave(const Caller& ca
   const absl::Time now = absl::Now();
   if (ended && !stopped && now < caller.deadline) return std::nullopt;
   if (!ended) {
-    // The call ahead may hang on one server of several, so the rest wait for it no longer. A batch
-    // that all have left must also take no more lookups, since it is about to be stopped.
+    // The call ahead may hang on one of several servers, so send this batch now. That also closes
+    // the batch to new lookups, which matters because it is stopped below if all its callers have
+    // left.
     Advance(batch.key, caller.awaited_call);
     lock.lock();
     const bool is_unwanted = batch.callers == 0;

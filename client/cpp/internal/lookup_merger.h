@@ -17,9 +17,9 @@
 
 namespace embag::client::internal {
 
-// Queues the lookups that arrive while a call of the same key is out, and sends them as one call
-// when that ends. If the merged call fails, each lookup is sent again alone, and so gets a status
-// of its own. Thread-safe.
+// While a call is in flight, queues the lookups that have the same key, and sends them as one call
+// when it ends. If the merged call fails, each lookup is sent again alone, and so gets its own
+// status. Thread-safe.
 class LookupMerger {
  public:
   using Done = std::function<void(absl::StatusOr<LookupResult>)>;
@@ -30,7 +30,8 @@ class LookupMerger {
   // No caller may still wait.
   ~LookupMerger() { loop_.AwaitIdle(); }
 
-  // The MergeKey, with the options that the calls must share. None for a call that goes as it is.
+  // The MergeKey, plus the options that merged calls must share. Returns nothing for a lookup that
+  // must be sent alone.
   std::optional<std::string> KeyOf(const LookupRequest& request, const CallOptions& options) const;
 
   // As Client::Lookup and Client::LookupAsync.
@@ -44,7 +45,7 @@ class LookupMerger {
   struct Caller;
   struct AsyncCaller;
 
-  // Exists while a call of its key is out.
+  // Exists while a call with its key is in flight.
   struct Queue {
     uint64_t awaited_call = 0;  // The last one sent.
     std::shared_ptr<Batch> batch;
@@ -58,7 +59,8 @@ class LookupMerger {
   void Advance(const std::string& key, uint64_t call);
   void Send(const std::shared_ptr<Batch>& batch, uint64_t call);
 
-  // Ends a caller's wait. Gives nothing if the merged call failed, and the caller must go alone.
+  // Ends a caller's wait. Returns nothing if the merged call failed, and the caller must then send
+  // its lookup alone.
   std::optional<absl::StatusOr<LookupResult>> Leave(const Caller& caller,
                                                     const CallOptions& options);
 

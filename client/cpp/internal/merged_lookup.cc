@@ -12,8 +12,9 @@
 namespace embag::client::internal {
 namespace {
 
-// Of ids and bags. They are about 8 and 128 samples of the reference workload. At the first, gRPC's
-// cost for a call no longer outweighs the lookup's own; see tests/bench/server_bench.py.
+// Both limits count the bytes of ids and bags, and are about 8 and 128 samples of the reference
+// workload. Above the first, a lookup costs more than the gRPC call that merging would save; see
+// tests/bench/server_bench.py.
 constexpr size_t kMaxLookupBytes = 16 << 10;
 constexpr size_t kFullBytes = 256 << 10;
 
@@ -23,7 +24,7 @@ size_t BagCount(const Feature& feature) {
   return feature.bag_size == 0 ? feature.lengths.size() : IdCount(feature) / feature.bag_size;
 }
 
-// Never 0, so that any lookups fill a call in the end.
+// Never 0, so that even empty lookups fill a call eventually.
 size_t ArrayBytes(const Feature& feature) {
   size_t bytes = 1 + sizeof(int64_t) * IdCount(feature) + sizeof(uint32_t) * BagCount(feature);
   for (const std::string_view key : feature.keys) bytes += key.size();
@@ -54,7 +55,7 @@ uint64_t BitsOf(auto... flags) {
 }
 
 void AppendSettings(std::string& key, const Feature& feature) {
-  // A new member fails to compile here, until someone has thought about merging it.
+  // Adding a member to Feature breaks this line, as a reminder to decide how the member merges.
   const auto& [table, ids, keys, lengths, bag_size, weights, pooling, padding_id, on_missing,
                normalize, shared, ids_are_hashed_keys, name, sequence] = feature;
   const auto [length, keep_last, pad_front] = sequence.value_or(Sequence{});
@@ -168,7 +169,7 @@ bool MergedLookup::is_full() const { return bytes_ >= kFullBytes; }
 
 LookupRequest MergedLookup::Seal() {
   LookupRequest request = settings_;
-  request.list_missing = true;  // Only their positions tell whose the missing ids are.
+  request.list_missing = true;  // The positions show which lookup each missing id belongs to.
   for (size_t i = 0; i < columns_.size(); ++i) {
     Column& column = columns_[i];
     Feature& feature = request.features[i];

@@ -16,9 +16,9 @@
 
 namespace embag::client::internal {
 
-// Lookups with the same key differ only in their bags, and can be merged. There is no key for a
-// lookup that is large or has a shared feature. Nor is there for one whose arrays do not fit one
-// another, since a neighbour's arrays could hide that fault from the server.
+// Lookups with the same key differ only in their bags, and can be merged. A lookup has no key if it
+// is large or has a shared feature. It also has no key if its arrays have inconsistent sizes,
+// because another lookup's arrays could then hide the error from the server.
 std::optional<std::string> MergeKey(const LookupRequest& request);
 
 // Copies all that it is given. Its const methods are thread-safe.
@@ -33,7 +33,8 @@ class MergedLookup {
   // `request` has the MergeKey of `like`. Returns its index.
   size_t Add(const LookupRequest& request);
 
-  // Whether more lookups would only make the call slow, and no cheaper for each.
+  // Whether the call is so large that more lookups would slow it down without lowering the cost of
+  // each.
   bool is_full() const;
 
   // The request of all the lookups. Call it once, after the last Add. It points into this object.

@@ -59,7 +59,8 @@ ReplyReader<ScoreResult> ReaderFor(const ScoreRequest& request) {
     if (result.scores.size() != count || result.ids.size() != (ranks ? count : 0) ||
         result.positions.size() != (ranks && has_candidates ? count : 0) ||
         (!result.keys.empty() && result.keys.size() != result.ids.size())) {
-      return BadReply("its lists do not each have the ", count, " results that its lengths count");
+      return BadReply("its lengths add up to ", count,
+                      " results, but one of its lists has another size");
     }
     return result;
   };

@@ -14,7 +14,8 @@
 namespace embag::client::internal {
 namespace {
 
-// gRPC aborts the process at a header that is unfit. No message shows a value, which may be secret.
+// gRPC aborts the process on an invalid header. These errors never show the value, which may be
+// secret.
 absl::Status AddMetadata(const std::string& given_key, const std::string& value,
                          grpc::ClientContext& context) {
   const std::string key = absl::AsciiStrToLower(given_key);
@@ -40,8 +41,8 @@ struct Transport::UnaryCall : Call {
   grpc::ByteBuffer reply;
   std::atomic<bool> finished = false;  // Until then `status` and `reply` are gRPC's.
   std::atomic<bool> stopped = false;
-  // Ends the call for its caller. Finishing or stopping sets it off early; see CompletionLoop for
-  // why it cannot be left to gRPC's deadline.
+  // Runs the callback when it fires. It is cancelled, and so fires early, when the call finishes or
+  // is stopped. CompletionLoop explains why gRPC's own deadline is not enough.
   grpc::Alarm alarm;
   StopCallback on_stop;
 };
@@ -70,8 +71,8 @@ absl::Status Transport::CheckOneServer() {
   }
   return absl::FailedPreconditionError(
       "the address names " + std::to_string(servers) +
-      " servers, and the update would reach only one; address that "
-      "one, or write a delta file for them all");
+      " servers, and the update would reach only one; give the address of one server, or write a "
+      "delta file to update them all");
 }
 
 absl::Status Transport::Run(const std::string& method, const grpc::ByteBuffer& request,
@@ -82,7 +83,7 @@ absl::Status Transport::Run(const std::string& method, const grpc::ByteBuffer& r
   call->reader->Finish(&call->reply, &call->status,
                        CompletionLoop::Watch([call](bool) { call->finished = true; }));
   {
-    // This thread keeps the time itself, which spares the call an alarm.
+    // This thread checks the deadline itself, so the call needs no alarm.
     const std::stop_callback on_stop(options.stop, [&] {
       call->stopped = true;
       call->context.TryCancel();
@@ -137,8 +138,8 @@ absl::Status Transport::Prepare(const CallOptions& options, Call& call) {
 
 absl::Status Transport::Conclude(const Call& call) {
   const auto code = static_cast<absl::StatusCode>(call.status.error_code());
-  // gRPC reconnects only while a thread polls. Calls that fail at once do not, and its own
-  // fallback comes every 5 s.
+  // gRPC reconnects only while some thread polls. A call that fails at once does not poll, and
+  // gRPC's backup poller runs only every 5 s.
   if (code == absl::StatusCode::kUnavailable) completions_.Start();
   if (code != absl::StatusCode::kOk) call.connection->NoteFailure();
   return FromGrpc(call.status);
