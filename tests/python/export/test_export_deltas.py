@@ -106,7 +106,7 @@ def test_a_delta_that_would_stop_a_server_is_not_written(refused, source, option
 def test_a_delta_belongs_in_a_version_unless_its_base_is_named(version, tmp_path):
     with pytest.raises(ExportError, match=re.escape(f'one version, such as "{version}"')):
         export_delta(ONE_ROW, version.parent)
-    with pytest.raises(ExportError, match="it is no model; give --base"):
+    with pytest.raises(ExportError, match="it is not a model; give --base"):
         export_delta(ONE_ROW, tmp_path)
     assert export_delta(ONE_ROW, tmp_path, base=version).output.parent == tmp_path / "deltas"
 

@@ -51,7 +51,7 @@ def test_metadata_that_almost_follows_a_convention_is_refused(
 )
 def test_a_tensor_that_almost_follows_a_convention_is_refused(refusal, table, name, meant):
     part = np.arange(40) if meant.endswith("keys") else ROWS[0]
-    assert f'looks meant as "{meant}"' in refusal({table: ROWS, name: part})
+    assert f'probably means "{meant}"' in refusal({table: ROWS, name: part})
 
 
 def test_what_is_plainly_someone_elses_is_ignored(exported, tmp_path):

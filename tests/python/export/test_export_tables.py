@@ -138,10 +138,10 @@ def test_keys_of_other_types_are_read_and_rival_a_title(exported, refusal, parqu
 @pytest.mark.parametrize(
     ("columns", "phrase"),
     [
-        ({"id": [1, 2, 2.5, 3]}, "row 2 has the key 2.5, which is no whole number"),
+        ({"id": [1, 2, 2.5, 3]}, "row 2 has the key 2.5, which is not a whole number"),
         ({"id": [1, 2, np.nan, 3]}, "row 2 has the key nan"),
         ({"id": np.float32([1, 2, 3, 2**24])}, "too large to be exact in float32"),
-        ({"id": list(map(Decimal, ["1", "2", "3.5", "4"]))}, "3.5, which is no 64-bit integer"),
+        ({"id": list(map(Decimal, ["1", "2", "3.5", "4"]))}, "3.5, which is not a 64-bit integer"),
         ({"sku": [1, None, 2.0, 3], "title": WORDS}, '"sku", "title"'),
         ({"Name": WORDS, "sku": np.float64(IDS)}, '"Name", "sku"'),
         ({"user_id": [1, 1, 2, 2], "title": WORDS}, '"user_id", "title"'),

@@ -117,7 +117,7 @@ def test_words_can_be_read_as_integer_ids(exported, refusal, file):
         (b"a 1,5 2\nb 3,5 4\n", '"1,5"'),
         (b"a 1 2\nb 3 1e39\n", "line 2 has a value too large"),
         (b"a 1\nb 2\n\na 3\n", 'line 1 (key "a") and line 4 (key "a") have the same key'),
-        (binary([b"new york", b"b", b"c"]), "damaged by vector 2; if an earlier word holds a"),
+        (binary([b"new york", b"b", b"c"]), "damaged at or before vector 2; if an earlier"),
         (binary()[:-3], "cut short or damaged in vector 3"),
         (binary()[:-18], "promises 3 vectors, but it has 2"),
         (binary([b"a", b"b", b"b"]), 'vector 2 (key "b") and vector 3 (key "b")'),

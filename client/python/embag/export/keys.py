@@ -34,7 +34,7 @@ def whole_numbers(floats: Array, first_row: int = 0) -> Array:
     if (unfit := (floats != np.rint(floats)) | ~(np.abs(floats) < limit)).any():
         row = int(unfit.argmax())
         is_large = abs(floats[row]) >= limit
-        problem = f"too large to be exact in {floats.dtype}" if is_large else "no whole number"
+        problem = f"too large to be exact in {floats.dtype}" if is_large else "not a whole number"
         raise ExportError(
             f"row {first_row + row} has the key {floats[row]}, which is {problem}; "
             "save the keys as integers or text"

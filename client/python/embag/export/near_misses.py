@@ -61,7 +61,7 @@ def _splits(name: str) -> list[tuple[str, str]]:
 
 def _near_miss(kind: str, name: str, meant: str) -> ExportError:
     return ExportError(
-        f"{kind} {quote(name)} would be ignored, but looks meant as {quote(meant)}; "
+        f"{kind} {quote(name)} would be ignored, but probably means {quote(meant)}; "
         "rename or remove it"
     )
 

@@ -121,7 +121,7 @@ def _check_is_model(path: Path) -> None:
         raise ExportError(
             f"a delta belongs to one version, such as {quote(versions[max(versions)])}"
         )
-    raise ExportError("it is no model; give --base a .safetensors or .npy file, or their folder")
+    raise ExportError("it is not a model; give --base a .safetensors or .npy file, or their folder")
 
 
 def inherit(table: Table, old: Table) -> Table:

@@ -78,7 +78,7 @@ _UNSUPPORTED_MEMBERS = {
 
 class UnsupportedFormat(ExportError):
     def __init__(self, what: str) -> None:
-        super().__init__(f"its format is not read: it is {what}")
+        super().__init__(f"its format is not supported: it is {what}")
 
 
 def identify(file: File) -> str:

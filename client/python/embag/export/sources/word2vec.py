@@ -233,8 +233,8 @@ class _BinaryFile:
                     return
                 if b"\n" in word:  # The vector before began too early, and this is its end.
                     raise ExportError(
-                        f"it is damaged by {self.place(row)}; if an earlier word holds a space, "
-                        "which ends a word in this format, save the vectors as text"
+                        f"it is damaged at or before {self.place(row)}; if an earlier word holds a "
+                        "space, which ends a word in this format, save the vectors as text"
                     )
                 if byte != b" " or len(values) < size:
                     raise ExportError(f"it is cut short or damaged in {self.place(row)}")

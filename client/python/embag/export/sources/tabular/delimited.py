@@ -119,7 +119,7 @@ class _Reader:
         pattern = rf"\{self.layout.dialect.separator} *[-.0-9][^\r\n]*[0-9\]][\r\n]"
         if (row := pc.match_substring_regex(keys, pattern).index(True).as_py()) >= 0:
             raise ExportError(
-                f"the key {quote(keys[row].as_py()[:60])} takes in other rows; "
+                f"the key {quote(keys[row].as_py()[:60])} runs on into the next rows; "
                 'write a quote in a key as "" inside quotes'
             )
 

@@ -34,7 +34,7 @@ def json_part(file: File) -> Part:
             raise (
                 UnsupportedFormat(_DOCUMENT)
                 if len(head) == 1
-                else ExportError(f"line {number} is JSON, but no object such as {_EXAMPLE}")
+                else ExportError(f"line {number} is JSON, but not an object such as {_EXAMPLE}")
             )
         records.append(record)
     if len(records) == 1 and all(isinstance(v, list | dict) for v in records[0].values()):

@@ -139,7 +139,7 @@ def _integers(array: Any, first: int) -> Array:
         for row, key in enumerate(keys, first):
             if key != int(key) or (not 0 <= key < 2**64 and not -(2**63) <= key < 0):
                 raise ExportError(
-                    f"row {row} has the key {key}, which is no 64-bit integer"
+                    f"row {row} has the key {key}, which is not a 64-bit integer"
                 ) from None
         values = np.array([int(key) % 2**64 for key in keys], np.uint64)
     return values

@@ -165,7 +165,7 @@ def _numbers(array: Any, describe: Describe) -> Array:
             array = texts.cast(pa.float64())
         except pa.ArrowInvalid as error:
             at, text = next((at, t) for at, t in enumerate(texts.to_pylist()) if not is_number(t))
-            cause = "; the array was printed in short, so save it again" if "..." in text else ""
+            cause = "; numpy abbreviated the array, so save it in full" if "..." in text else ""
             raise ExportError(
                 f"{describe(at)} has {quote(text)} where a number should be{cause}"
             ) from error
