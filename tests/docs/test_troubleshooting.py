@@ -11,6 +11,7 @@ import pytest
 
 from tests.docs.pages import ROOT, project_files, text_of
 from tests.docs.shell import Shell
+from tests.support.certificates import make_authority
 from tests.support.server import SERVICE, Server, wait_for, write_model
 from tests.support.wire import pb, stub
 
@@ -73,6 +74,10 @@ def bad_connections(folder, run):
         run(f"embag-server shop --listen {server.address}")
         for options in ["", "--tls", "--token-file <(echo wrong)"]:
             run(f"embag models {options}", server)
+    authority = make_authority(folder / "authority")
+    misnamed = authority.issue("server", hosts=["embag.example"])
+    with Server(folder / "shop", *misnamed.server_flags) as server:
+        run(f"embag models --ca-file {authority.cert}", server)
     with Server(folder / "shop", "--shard=0/2") as shard:
         run("embag lookup item 1", shard)
         run(f"embag-server --route {shard.address}")
@@ -136,12 +141,16 @@ def bad_exports(folder, run):
         run(f"embag-export {arguments}")
 
 
-def reply_over_the_default_limit(folder):
+def errors_of_a_plain_grpc_client(folder):
+    over_the_default_limit = {"table": "item", "ids": [0] * 300_000, "bag_size": 1}
+    without_bags = {"table": "item", "ids": [0, 1], "pooling": "POOLING_SUM"}
+    printed = ""
     with Server(folder / "shop") as server, grpc.insecure_channel(server.address) as channel:
-        feature = {"table": "item", "ids": [0] * 300_000, "bag_size": 1}
-        with pytest.raises(grpc.RpcError) as caught:
-            stub(channel, SERVICE).Lookup(pb.LookupRequest(features=[feature]))
-    return caught.value.details()
+        for feature in over_the_default_limit, without_bags:
+            with pytest.raises(grpc.RpcError) as caught:
+                stub(channel, SERVICE).Lookup(pb.LookupRequest(features=[feature]))
+            printed += caught.value.details() + "\n"
+    return printed
 
 
 def make_models(folder):
@@ -165,7 +174,7 @@ def printed_by(mistakes, folder):
 
 
 def test_the_programs_print_the_messages_that_the_page_quotes(tmp_path):
-    printed = reply_over_the_default_limit(make_models(tmp_path)) + "\n"
+    printed = errors_of_a_plain_grpc_client(make_models(tmp_path))
     for mistakes in bad_files, bad_connections, bad_calls, bad_updates, bad_versions, bad_exports:
         printed += printed_by(mistakes, make_models(tmp_path / mistakes.__name__))
     assert absent_from(printed, quoted_messages() - set(NOT_PROVOKED)) == [], printed
