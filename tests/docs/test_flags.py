@@ -115,7 +115,7 @@ def unknown_flags(markdown):
     code = "\n".join(re.findall(r"(?s)```\w*\n(.*?)```", markdown)).replace("\\\n", " ")
     code = re.sub(r"""'[^'\n]*'|"[^"\n]*"|(?<!\S)#.*""", "", code)  # Quoted text and comments.
     commands = re.findall(
-        r"(?:^|[|;&(]) *(?:\$ )?(?:\w+=\S* +)*(?:(?:sudo|numactl|timeout)(?: +[-\d]\S*)* +)?"
+        r"(?:^|[|;&(]) *(?:\$ )?(?:\w+=\S* +)*(?:(?:sudo|numactl|timeout)(?: +-u +\S+| +[-\d]\S*)* +)?"
         r"(?:\S*/)?(embag(?:-server|-export)?) ([^|;&)\n]*)",
         code,
         re.MULTILINE,

@@ -108,6 +108,8 @@ class Settings:
             options["grpc.enable_http_proxy"] = 0  # A proxy would connect to its own loopback.
         if isinstance(self.tls, Tls) and self.tls.server_name:
             options["grpc.ssl_target_name_override"] = self.tls.server_name
+        elif self.tls and self.address.startswith(("unix:", "unix-abstract:")):
+            options["grpc.ssl_target_name_override"] = "localhost"  # And not the socket's path.
         return list({**options, **self.channel_options}.items())
 
     def _service_config(self) -> dict[str, object]:

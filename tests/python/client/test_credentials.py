@@ -3,6 +3,7 @@
 import codecs
 import copy
 import pickle
+import tempfile
 import traceback
 
 import pytest
@@ -54,6 +55,16 @@ def test_calls_and_streams_pass_mutual_tls_and_a_token(either_kind, guarded, mut
         assert_array_equal(client.gather("item", 1).output, ITEM[1])
         with client.lookup_stream() as stream:
             assert_array_equal(stream.lookup([Feature("item", [[1]])]).embeddings[0], ITEM[1:2])
+
+
+def test_a_unix_socket_goes_by_the_name_localhost(either_kind, shop_file, authority):
+    flags = authority.issue("local", hosts=["localhost"]).server_flags
+    with (
+        tempfile.TemporaryDirectory() as folder,  # pytest's own paths are too long for a socket.
+        Server(*flags, f"--listen=unix:{folder}/socket", shop_file) as server,
+        either_kind(server.address, tls=Tls(ca_file=authority.cert)) as client,
+    ):
+        assert_array_equal(client.gather("item", 1).output, ITEM[1])
 
 
 @pytest.mark.parametrize("left_out", [["ca_file"], ["server_name"], ["cert_file", "key_file"]])

@@ -77,7 +77,7 @@ def test_installs_outside_the_checkout_and_works_without_torch(source, tmp_path,
     assert (site / "bin/embag-export").exists()
     output = run(sys.executable, "-I", "-c", FIRST_PROGRAM, site, shop.address, cwd=tmp_path)
     assert output.startswith("[[5.]]\n")
-    assert "pip install embag[torch]" in output
+    assert "pip install torch" in output
 
 
 def test_the_shipped_descriptors_are_those_of_proto():

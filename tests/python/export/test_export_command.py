@@ -173,15 +173,17 @@ def test_the_old_file_stays_until_the_new_is_on_disk(
     assert [path.read_text() for path in output.parent.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize(("package", "extra"), [("tqdm", "export"), ("torch", "torch")])
-def test_a_missing_extra_is_named(refusal, tmp_path, monkeypatch, package, extra):
+@pytest.mark.parametrize("package", ["tqdm", "torch"])
+def test_a_missing_package_is_named(refusal, tmp_path, monkeypatch, package):
     for module in ["pipeline", "writer", "sources.checkpoint"]:
         monkeypatch.delitem(sys.modules, f"embag.export.{module}", raising=False)
         monkeypatch.delattr(f"embag.export.{module}", raising=False)
     monkeypatch.setitem(sys.modules, package, None)
     with zipfile.ZipFile(tmp_path / "a.pt", "w") as archive:
         archive.writestr("a/data.pkl", "")
-    assert refusal(tmp_path / "a.pt").endswith(f"pip install 'embag[{extra}]'")
+    to_install = refusal(tmp_path / "a.pt").partition("run pip install ")[2]
+    assert package in to_install.split()
+    assert "embag" not in to_install
 
 
 def test_the_command_starts_without_the_extra_and_arrays_need_no_torch(source, output):

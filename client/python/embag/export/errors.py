@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 
 _LONGEST_QUOTE = 200
-_EXTRAS = dict.fromkeys(["deltalake", "pyarrow", "safetensors", "tqdm", "xxhash"], "export")
-_EXTRAS |= {"torch": "torch"}
+# What to install for each missing package. Not "embag[export]": no index has this project.
+_EXPORT_EXTRA = ["deltalake", "pyarrow", "safetensors", "tqdm", "xxhash"]
+_EXTRAS = dict.fromkeys(_EXPORT_EXTRA, " ".join(_EXPORT_EXTRA)) | {"torch": "torch"}
 
 
 class ExportError(Exception):
@@ -56,7 +57,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError):
         package = (error.name or "").partition(".")[0]
         if package in _EXTRAS:
-            return f"this needs {package}; run pip install 'embag[{_EXTRAS[package]}]'"
+            return f"this needs {package}; run pip install {_EXTRAS[package]}"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror + (f": {quote(error.filename)}" if error.filename else "")
     first_line = str(error).strip().partition("\n")[0][:400]

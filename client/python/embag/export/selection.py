@@ -47,7 +47,9 @@ def pick(
         likely = set(_likely_tables(source))
         chosen = [name for name in tensors if original[name] in likely or name in served]
         if others := sorted(tensors.keys() - chosen):
-            source.notes.append(f"left out {some_of(others)}; --table picks any tensor")
+            source.notes.append(
+                f"left out {some_of(others)}; to export one of these, name it with --table"
+            )
 
     obstacles = {name: obstacle for name in chosen if (obstacle := _obstacle(tensors[name]))}
     for name, obstacle in obstacles.items():
@@ -72,7 +74,7 @@ def _obstacle(tensor: Tensor) -> str:
         return tensor.obstacle
     if tensor.dtype not in DTYPES.values():
         kind = "records" if tensor.dtype.names else "text" if tensor.dtype.kind in "SU" else None
-        return f"of {kind or tensor.dtype}, a type that the server lacks"
+        return f"of {kind or tensor.dtype}, a type that the server does not support"
     if len(tensor.shape) > _MAX_RANK:
         return f"of {len(tensor.shape)} axes, where the server takes {_MAX_RANK}"
     return ""

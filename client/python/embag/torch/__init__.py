@@ -7,7 +7,7 @@ constructor asks the server about its tables, so a wrong name fails early.
 try:
     import torch as _torch  # noqa: F401 - for the message below
 except ModuleNotFoundError as error:
-    error.msg = f"{error.msg}; embag.torch needs `pip install embag[torch]`"
+    error.msg = f"{error.msg}; embag.torch needs `pip install torch`"
     raise
 
 from embag.torch._collection import EmbeddingBagCollection, EmbeddingCollection, KeyedTensor

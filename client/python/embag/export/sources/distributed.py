@@ -83,7 +83,7 @@ def _chunk(folder: Path, box: dict[str, Shape], place: dict[str, Any]) -> _Chunk
 
 def _tensor(dtype_name: str, shape: Shape, chunks: list[_Chunk]) -> Tensor:
     if dtype_name not in NUMPY_TYPES:
-        return Tensor.unreadable(shape, f"of {dtype_name}, a type that the server lacks")
+        return Tensor.unreadable(shape, f"of {dtype_name}, a type that the server does not support")
     if sum(math.prod(chunk.shape) for chunk in chunks) != math.prod(shape):
         return Tensor.unreadable(shape, "incomplete: its shards do not add up to its shape")
     dtype = NUMPY_TYPES[dtype_name]

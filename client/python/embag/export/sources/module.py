@@ -24,7 +24,7 @@ def read_module(root: torch.nn.Module) -> Source:
         )
     if others := _other_matrices(root, source):
         source.notes.append(
-            f"left out {some_of(others)}, which no exported layer has under that name; "
+            f"left out {some_of(others)}, which no exported layer owns; "
             "to export any tensor, pass the state_dict()"
         )
     _tell_shared_features_apart(source.tables)

@@ -38,7 +38,7 @@ def from_torch(tensor: torch.Tensor) -> Tensor:
     elif tensor.is_quantized:
         return Tensor(DTYPES["F32"], shape, lambda: _dequantized(tensor), is_from_torch=True)
     elif str(tensor.dtype) not in NUMPY_TYPES:
-        obstacle = f"of {tensor.dtype}, a type that the server lacks"
+        obstacle = f"of {tensor.dtype}, a type that the server does not support"
     else:
         dtype = NUMPY_TYPES[str(tensor.dtype)]
         values = Tensor.sliced(dtype, shape, lambda rows: to_numpy(tensor.detach()[rows]))

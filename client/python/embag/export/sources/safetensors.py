@@ -28,7 +28,7 @@ def read_safetensors(path: Path) -> Source:
             return Tensor.sliced(
                 DTYPES[dtype], shape, lambda rows: view[rows] if shape else file.get_tensor(name)
             )
-        obstacle = f"of {dtype}, a type that the server lacks"
+        obstacle = f"of {dtype}, a type that the server does not support"
         if dtype not in FLOAT8:
             return Tensor.unreadable(shape, obstacle)
 
