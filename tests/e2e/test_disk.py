@@ -309,6 +309,23 @@ def test_inserted_text_keys_stay_within_the_limit_and_their_fold_goes_live(tmp_p
         wait_for_model(server, version=2, failures=[])
 
 
+def test_updates_leave_the_next_version_room_for_a_table_that_must_be_resident(tmp_path):
+    def version(number):
+        staged = publish(tmp_path / "shop", "staged", {"big": table(8)})
+        np.save(staged / "fortran.npy", np.asfortranarray(table(2)))
+        staged.rename(tmp_path / "shop" / str(number))
+
+    version(1)
+    limit = [*LIMIT, "--host-memory-limit=5MiB"]
+    with UpdatedServer(tmp_path, *limit, FAST_POLLS, tmp_path / "shop") as server:
+        with refused("RESOURCE_EXHAUSTED", "--fold-into"):
+            for first in range(0, 32_000, 200):
+                server.update(set_rows("big", range(first, first + 200), table(1)[:200]), version=1)
+        assert first > 0
+        version(2)
+        wait_for_model(server, version=2, failures=[])
+
+
 def test_a_model_too_large_for_the_machine_names_the_flag_and_is_served_with_it(serve, tmp_path):
     rows, path = 1 << 32, tmp_path / "m.safetensors"
     write_hole(path, "big", "F32", [rows, 64], rows * 256, {"big.xxh3": "0" * 16})

@@ -14,7 +14,9 @@
 namespace embag {
 namespace {
 
-// Null if its rows can be read where they lie. It has some.
+bool HasRows(const TablePlan& plan) { return ValueBytes(plan) != 0 && !plan.tensor.shape.empty(); }
+
+// Why a table that has rows cannot be served from its file, or null if it can.
 const char* WhyNotInPlace(const TablePlan& plan) {
   const StoredTensor& stored = *plan.values.stored;
   if (stored.column_major && stored.shape.size() > 1) {
@@ -43,20 +45,28 @@ int64_t DiskTables::ChecksumBytes(const TablePlan& plan) const {
   return is_trusted ? 0 : TableFile::ChecksumBytes(*plan.values.stored);
 }
 
+int64_t DiskTables::BytesOnDisk(const TablePlan& plan) const {
+  return ChecksumBytes(plan) + FileRowsBytes(plan);
+}
+
+int64_t DiskTables::LeastBytes(const TablePlan& plan) const {
+  const bool can_stay = HasRows(plan) && WhyNotInPlace(plan) == nullptr;
+  return can_stay ? std::min(ValueBytes(plan), BytesOnDisk(plan)) : ValueBytes(plan);
+}
+
 absl::Status DiskTables::Choose(std::span<const TablePlan* const> plans, int64_t fixed_bytes) {
   std::vector<const TablePlan*> candidates;
   std::vector<TableCosts> costs;
-  int64_t disk_bytes = 0;
+  int64_t least = fixed_bytes;
   int64_t largest_resident = 0;
   std::string why_resident;
   for (const TablePlan* plan : plans) {
     const int64_t bytes = ValueBytes(*plan);
-    const bool has_rows = bytes != 0 && !plan->tensor.shape.empty();
-    const char* const why = has_rows ? WhyNotInPlace(*plan) : nullptr;
-    if (has_rows && why == nullptr) {
+    least = SaturatingAdd(least, LeastBytes(*plan));
+    const char* const why = HasRows(*plan) ? WhyNotInPlace(*plan) : nullptr;
+    if (HasRows(*plan) && why == nullptr) {
       candidates.push_back(plan);
-      costs.push_back({bytes, ChecksumBytes(*plan) + FileRowsBytes(*plan)});
-      disk_bytes += std::min(bytes, costs.back().on_disk);
+      costs.push_back({bytes, BytesOnDisk(*plan)});
       continue;
     }
     fixed_bytes = SaturatingAdd(fixed_bytes, bytes);
@@ -66,7 +76,7 @@ absl::Status DiskTables::Choose(std::span<const TablePlan* const> plans, int64_t
                                 " bytes, cannot be served from disk: ", why);
   }
   const int64_t free_bytes = disk_.memory.free_bytes();
-  if (const int64_t least = SaturatingAdd(fixed_bytes, disk_bytes); least > free_bytes) {
+  if (least > free_bytes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("even with its rows on disk it needs ", least, " bytes of memory, but ",
                      free_bytes, " of --host-memory-limit are free; raise that", why_resident));
@@ -87,8 +97,7 @@ absl::StatusOr<DiskStore::Source> DiskTables::Open(const TablePlan& plan) {
     if (!opened.ok()) return Annotate(plan.values.Where(), opened.status());
     file = *std::move(opened);
   }
-  DiskStore::Source source{.shard = options_.shard.value_or(Shard{}),
-                           .bytes = ChecksumBytes(plan) + FileRowsBytes(plan)};
+  DiskStore::Source source{.shard = options_.shard.value_or(Shard{}), .bytes = BytesOnDisk(plan)};
   EMBAG_ASSIGN_OR_RETURN(source.read_method, disk_.reader.PrepareFor(*file));
   TableMemory checksums;
   if (ChecksumBytes(plan) != 0) {

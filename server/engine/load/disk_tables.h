@@ -22,11 +22,15 @@ class DiskTables {
   // limit is too low even with all on disk that can be.
   absl::Status Choose(std::span<const TablePlan* const> plans, int64_t fixed_bytes);
   bool Has(const TablePlan& plan) const { return chosen_.contains(&plan); }
-  // Its checksums, if it has any, are still to be added.
+  // The memory that the rows of `plan` take if they stay on disk where they can.
+  int64_t LeastBytes(const TablePlan& plan) const;
+
+  // The caller still has to add the checksums, if the table has any.
   absl::StatusOr<DiskStore::Source> Open(const TablePlan& plan);
 
  private:
   int64_t ChecksumBytes(const TablePlan& plan) const;
+  int64_t BytesOnDisk(const TablePlan& plan) const;
 
   const LoadOptions& options_;
   Disk& disk_;

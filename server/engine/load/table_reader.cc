@@ -105,6 +105,7 @@ TableReader::TableReader(const TablePlan& plan, const TableStorage& storage,
   }
   if (SkipsValues()) hashes_.values = *plan.values.xxh3;
   table_.rows = plan.tensor.shape.empty() ? 1 : plan.tensor.shape[0];
+  table_.least_row_bytes = storage.least_row_bytes;
   if (!plan.keys) table_.index = NewIndex(plan, table_.rows, nullptr);
 }
 

@@ -20,7 +20,7 @@ std::string NameOf(const TablePlan& plan) { return "table " + Quote(plan.values.
 
 // On a GPU it follows the values, aligned for any type.
 int64_t DefaultRowOffset(const TablePlan& plan) {
-  return SaturatingAdd(ValueBytes(plan), sizeof(double) - 1) / sizeof(double) * sizeof(double);
+  return RoundUp(ValueBytes(plan), sizeof(double));
 }
 
 // INT64_MAX, which never fits, for a table that a lookup could not be run on there.
@@ -68,10 +68,6 @@ int64_t DefaultRowBytes(const TablePlan& plan) {
                             SizeOf(PoolAccumulator(AsTable(plan.tensor)->layout)));
 }
 
-int64_t KeyIndexBytes(const TablePlan& plan) {
-  return plan.keys ? KeyIndex::BytesFor(plan.tensor.shape[0]) : 0;
-}
-
 absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TablePlan> plans,
                                                           const std::string& model,
                                                           const LoadOptions& options) {
@@ -90,7 +86,7 @@ absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TableP
       off_gpu.push_back(&plans[i]);
       on_host(storage[i].default_row, DefaultRowBytes(plans[i]));
     }
-    on_host(storage[i].key_index, KeyIndexBytes(plans[i]));
+    on_host(storage[i].key_index, plans[i].keys ? KeyIndex::BytesFor(plans[i].tensor.shape[0]) : 0);
     if (!plans[i].key_text) continue;
     on_host(storage[i].key_text,
             KeyTexts::BytesFor(plans[i].tensor.shape[0], plans[i].key_text_bytes));
@@ -106,6 +102,7 @@ absl::StatusOr<std::vector<TableStorage>> AllocateStorage(std::span<const TableP
   }
   for (const TablePlan* plan : off_gpu) {
     TableStorage& own = storage[plan - plans.data()];
+    if (on_disk) own.least_row_bytes = on_disk->LeastBytes(*plan) + DefaultRowBytes(*plan);
     if (on_disk && on_disk->Has(*plan)) {
       EMBAG_ASSIGN_OR_RETURN(own.file, on_disk->Open(*plan));
     } else {

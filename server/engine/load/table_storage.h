@@ -23,11 +23,11 @@ struct TableStorage {
   TableMemory key_index;                  // Always on the host, where ids are resolved.
   TableMemory key_text;                   // Likewise.
   std::optional<DiskStore::Source> file;  // If set, there are no `values`.
+  int64_t least_row_bytes = 0;            // As in Table.
 };
 
 int64_t ValueBytes(const TablePlan& plan);
 int64_t DefaultRowBytes(const TablePlan& plan);
-int64_t KeyIndexBytes(const TablePlan& plan);
 
 // Places each table on the GPU, in memory or on disk, in that order of choice. RESOURCE_EXHAUSTED,
 // before anything is read, if the GPU or the host lacks room for its share.

@@ -11,7 +11,6 @@
 #include "common/base/quote.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/model/key_text.h"
-#include "server/engine/storage/disk/table_file.h"
 
 namespace embag {
 namespace {
@@ -138,10 +137,8 @@ int64_t Model::LeastBytesToLoad() const {
   int64_t bytes = 0;
   for (const auto snapshot = Read(); const TableSchema& schema : tables()) {
     const Table& table = snapshot->table(schema);
-    bytes += table.index->bytes() + (table.key_texts ? table.key_texts->bytes() : 0);
-    if (!table.store->on_host()) continue;
-    bytes += TableFile::ChecksumBytes({.bytes = schema.rows() * schema.layout.row_bytes()});
-    if (schema.keyed && schema.shard.count > 1) bytes += table.rows * int64_t{sizeof(int64_t)};
+    bytes += table.least_row_bytes + table.index->bytes();
+    if (table.key_texts) bytes += table.key_texts->bytes();
   }
   return bytes;
 }

@@ -55,7 +55,10 @@ struct Table {
   std::shared_ptr<RowIndex> index;
   std::shared_ptr<RowStore> store;
   Overlay overlay;
-  int64_t rows = 0;  // That this server holds.
+  int64_t rows = 0;  // How many this server holds.
+  // The host memory that a load needs for the rows and the default row, if the rows stay on disk
+  // where they can.
+  int64_t least_row_bytes = 0;
   // A keyed table's rows are in the order of its file until it is given an insert or an erase.
   // From then on they are in the order of their keys, which no restart can change.
   bool in_key_order = false;
