@@ -9,5 +9,5 @@ embag_library(base UNITY
     staged_file.cc
     tokens.cc
     usable_cpus.cc
-  PUBLIC absl::status absl::statusor absl::strings fmt::fmt
+  PUBLIC absl::cord absl::status absl::statusor absl::strings fmt::fmt
   PRIVATE absl::cleanup OpenSSL::Crypto spdlog::spdlog)

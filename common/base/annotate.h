@@ -7,9 +7,12 @@
 
 namespace embag {
 
-// `status` with "`where`: " in front of its message. OK stays OK.
+// Puts "`where`: " in front of an error's message. The code and the payloads stay as they are.
 inline absl::Status Annotate(const std::string& where, const absl::Status& status) {
-  return {status.code(), absl::StrCat(where, ": ", status.message())};
+  if (status.ok()) return status;
+  absl::Status annotated(status.code(), absl::StrCat(where, ": ", status.message()));
+  status.ForEachPayload([&](auto type, const auto& value) { annotated.SetPayload(type, value); });
+  return annotated;
 }
 
 }  // namespace embag

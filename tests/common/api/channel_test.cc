@@ -1,6 +1,7 @@
 #include "common/api/channel.h"
 
 #include "common/api/status.h"
+#include "common/base/annotate.h"
 #include "common/base/overloaded.h"
 #include "gtest/gtest.h"
 
@@ -29,7 +30,7 @@ TEST(IsLocalAddress, FailsForWhatOnlyLooksLocal) {
 TEST(Status, OverloadTravelsAsADetailAndNotAsWords) {
   const absl::Status overloaded = OverloadedError(std::string(300, 'x'));
   EXPECT_EQ(FromGrpc(ToGrpc(overloaded)), overloaded);
-  EXPECT_TRUE(IsOverloaded(FromGrpc(ToGrpc(overloaded))));
+  EXPECT_TRUE(IsOverloaded(FromGrpc(ToGrpc(Annotate("shard 0", overloaded)))));
   EXPECT_FALSE(IsOverloaded(FromGrpc(ToGrpc(absl::UnavailableError(overloaded.message())))));
 }
 
