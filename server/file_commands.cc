@@ -110,8 +110,7 @@ class FileCommands {
     const ModelSource& model = sources.front();
     if (std::error_code error; !is_directory(model.path, error)) {
       return absl::InvalidArgumentError(
-          Quote(model.path.native()) +
-          " is a file; move it into a folder of its own, and give that");
+          Quote(model.path) + " is a file; move it into a folder of its own, and give that");
     }
     const bool is_named = path_.starts_with(model.name + "=");
     return verify_ ? VerifyErased(model, is_named, other_, options_)
@@ -119,7 +118,9 @@ class FileCommands {
   }
 
   // So that a model of any size can be checked. Nothing here fills the cache.
-  Disk disk_{{.memory_limit_bytes = FindAvailableMemory().bytes / 4 * 3, .cache_limit_bytes = 0}};
+  Disk disk_{{.memory_limit_bytes = FindAvailableMemory().bytes / 4 * 3,
+              .cache_limit_bytes = 0,
+              .streaming_threads = 0}};
   KeepOptions options_;
   std::string path_;
   std::string other_;

@@ -79,9 +79,8 @@ absl::StatusOr<KeepOptions> PrepareKeeping(const Flags& flags, std::span<const M
     if (const auto listed = ListRepository(flags.model_repository); listed.ok()) {
       for (const auto& [name, paths] : *listed) options.model_names.insert(name);
     }
-    auto opened = StateFolder::Open(flags.state_dir, options);
-    if (!opened.ok()) return Annotate("--state-dir", opened.status());
-    state = *std::move(opened);
+    EMBAG_ASSIGN_OR_RETURN(state,
+                           Annotate("--state-dir", StateFolder::Open(flags.state_dir, options)));
   }
   KeepOptions keep = flags.keep;
   keep.state = state.get();
@@ -116,7 +115,7 @@ struct Parts {
   ThreadPool threads;
   Engine engine;
   std::optional<Updater> updater;
-  std::shared_ptr<Metrics> metrics;
+  std::optional<Metrics> metrics;
   std::optional<Router> router;  // If set, it answers in place of `engine`.
   std::optional<MetricsServer> metrics_server;
   std::unique_ptr<RpcServer> rpc;
@@ -144,8 +143,8 @@ absl::Status StartEngine(const Flags& flags, const std::stop_source& stop, Parts
   parts.disk = OpenDisk(flags);
   keep.load.disk = parts.disk.get();
   keep.on_delta = LogDelta;
-  parts.metrics = std::make_shared<Metrics>([&parts] { return parts.engine.ListModels(); },
-                                            parts.gpu.get(), parts.disk.get());
+  parts.metrics.emplace([&parts] { return parts.engine.ListModels(); }, parts.gpu.get(),
+                        parts.disk.get());
   EMBAG_RETURN_IF_ERROR(Listen(flags, parts.engine, parts));
 
   EMBAG_RETURN_IF_ERROR(
@@ -155,8 +154,7 @@ absl::Status StartEngine(const Flags& flags, const std::stop_source& stop, Parts
 }
 
 absl::Status StartRouter(const Flags& flags, const std::stop_token& stop, Parts& parts) {
-  parts.metrics =
-      std::make_shared<Metrics>([&parts] { return parts.router->ListModels(); }, nullptr);
+  parts.metrics.emplace([&parts] { return parts.router->ListModels(); }, nullptr);
   parts.router.emplace(flags.router, flags.limits, *parts.metrics);
   EMBAG_RETURN_IF_ERROR(Listen(flags, *parts.router, parts));
   return parts.router->Start(stop);

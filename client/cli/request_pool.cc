@@ -7,7 +7,6 @@
 #include "client/cli/id_sampler.h"
 #include "client/cli/workload.h"
 #include "common/base/quote.h"
-#include "common/base/quote_names.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"

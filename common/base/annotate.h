@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
 namespace embag {
@@ -13,6 +13,12 @@ inline absl::Status Annotate(const std::string& where, const absl::Status& statu
   absl::Status annotated(status.code(), absl::StrCat(where, ": ", status.message()));
   status.ForEachPayload([&](auto type, const auto& value) { annotated.SetPayload(type, value); });
   return annotated;
+}
+
+template <class T>
+absl::StatusOr<T> Annotate(const std::string& where, absl::StatusOr<T> result) {
+  if (result.ok()) return result;
+  return Annotate(where, result.status());
 }
 
 }  // namespace embag

@@ -16,7 +16,7 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const std::filesystem::path&
     names.push_back(entry->path().filename());
   }
   if (error) {
-    return Annotate(Quote(folder.native()), absl::ErrnoToStatus(error.value(), "cannot list it"));
+    return Annotate(Quote(folder), absl::ErrnoToStatus(error.value(), "cannot list it"));
   }
   std::ranges::sort(names);
   return names;

@@ -22,4 +22,9 @@ inline bool IsOverloaded(const absl::Status& status) {
   return status.GetPayload(kOverloadedPayload).has_value();
 }
 
+// Whether a queue should refuse a call that has `time_left`, when its oldest call has waited for
+// `wait`. While a queue grows, a new call waits longer than the oldest has: at twice the capacity,
+// twice as long. Without a margin, every call would be computed just as its deadline passes.
+bool WouldMissDeadline(auto wait, auto time_left) { return wait > time_left / 4; }
+
 }  // namespace embag

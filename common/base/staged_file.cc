@@ -12,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/quote.h"
+#include "embag/kernels/status_macros.h"
 
 namespace embag {
 namespace {
@@ -44,7 +45,7 @@ absl::Status SyncFolder(const std::filesystem::path& folder) {
   if (descriptor >= 0) close(descriptor);
   // Some file systems cannot sync a folder, and some folders may be written but not read.
   if (error == 0 || error == EINVAL || error == EACCES) return absl::OkStatus();
-  return absl::ErrnoToStatus(error, "cannot write " + Quote(folder.native()));
+  return absl::ErrnoToStatus(error, "cannot write " + Quote(folder));
 }
 
 StagedFile::StagedFile(const std::filesystem::path& path)
@@ -62,7 +63,7 @@ absl::Status StagedFile::Open(uint64_t bytes, std::span<const std::filesystem::p
   if (stat(path_.c_str(), &limits.emplace_back()) != 0) limits.clear();
   for (const std::filesystem::path& source : sources) {
     if (stat(source.c_str(), &limits.emplace_back()) != 0) {
-      return absl::ErrnoToStatus(errno, "cannot open " + Quote(source.native()));
+      return absl::ErrnoToStatus(errno, "cannot open " + Quote(source));
     }
   }
   // Narrow from the start, since whoever has opened a file can go on reading it.
@@ -80,7 +81,7 @@ absl::Status StagedFile::Open(uint64_t bytes, std::span<const std::filesystem::p
   const uint64_t free_bytes = disk.f_bavail * disk.f_frsize;
   if (bytes <= free_bytes) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
-      Quote(path_.native()), " needs ", bytes, " bytes, but its disk has ", free_bytes, " free"));
+      Quote(path_), " needs ", bytes, " bytes, but its disk has ", free_bytes, " free"));
 }
 
 absl::Status StagedFile::Write(std::span<const std::byte> bytes) {
@@ -99,7 +100,15 @@ absl::Status StagedFile::Commit() {
 
 absl::Status StagedFile::LastError() const {
   const int error = errno;
-  return absl::ErrnoToStatus(error, "cannot write " + Quote(path_.native()));
+  return absl::ErrnoToStatus(error, "cannot write " + Quote(path_));
+}
+
+absl::Status WriteFile(const std::filesystem::path& path, std::string_view contents,
+                       std::span<const std::filesystem::path> sources) {
+  StagedFile file(path);
+  EMBAG_RETURN_IF_ERROR(file.Open(contents.size(), sources));
+  EMBAG_RETURN_IF_ERROR(file.Write(std::as_bytes(std::span(contents))));
+  return file.Commit();
 }
 
 }  // namespace embag

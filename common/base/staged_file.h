@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <span>
+#include <string_view>
 
 #include "absl/status/status.h"
 
@@ -37,5 +38,9 @@ class StagedFile {
   std::FILE* file_ = nullptr;
   bool staged_ = false;  // Whether `staging_path_` is ours to remove.
 };
+
+// Writes `contents` through a StagedFile. `sources` are as in StagedFile::Open.
+absl::Status WriteFile(const std::filesystem::path& path, std::string_view contents,
+                       std::span<const std::filesystem::path> sources = {});
 
 }  // namespace embag

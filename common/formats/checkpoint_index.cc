@@ -50,7 +50,7 @@ absl::Status ReadEntries(const std::filesystem::path& path, const HeaderLimits& 
 absl::StatusOr<CheckpointIndex> ReadCheckpointIndex(const std::filesystem::path& path,
                                                     const HeaderLimits& limits) {
   CheckpointIndex index;
-  EMBAG_RETURN_IF_ERROR(Annotate(Quote(path.native()), ReadEntries(path, limits, index)));
+  EMBAG_RETURN_IF_ERROR(Annotate(Quote(path), ReadEntries(path, limits, index)));
   return index;
 }
 

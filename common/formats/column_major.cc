@@ -46,7 +46,7 @@ std::vector<Axis> AxesOf(const StoredTensor& tensor, int64_t rows) {
 int64_t ChooseTile(std::span<Axis> axes, int64_t max_elements) {
   int64_t elements = 1;
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    axis->tile = std::min(axis->size, (kWriteElements + elements - 1) / elements);
+    axis->tile = std::min(axis->size, DivideUp(kWriteElements, elements));
     elements *= axis->tile;
   }
   for (Axis& axis : axes) {
@@ -105,7 +105,7 @@ absl::Status ReadColumnMajorRows(const InputFile& file, const StoredTensor& tens
   const int64_t element_bytes = SizeOf(tensor.dtype);
   const auto write_tile =
       VisitDataType(tensor.dtype, [](auto element) { return &WriteTile<sizeof element>; });
-  std::vector<Axis> axes = AxesOf(tensor, std::ssize(out) / (tensor.bytes / tensor.shape[0]));
+  std::vector<Axis> axes = AxesOf(tensor, std::ssize(out) / tensor.row_bytes());
   std::vector<std::byte> buffer(ChooseTile(axes, kTileBytes / element_bytes) * element_bytes);
   std::vector<int64_t> corner(axes.size());
   do {

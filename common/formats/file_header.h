@@ -15,6 +15,9 @@ namespace embag {
 
 // Its shape has passed ByteCount, and its bytes lie inside the file.
 struct StoredTensor {
+  int64_t rows() const { return shape.empty() ? 1 : shape[0]; }  // A scalar is one row.
+  int64_t row_bytes() const { return rows() == 0 ? 0 : bytes / rows(); }
+
   std::string name;  // Valid UTF-8.
   DataType dtype = DataType::kFloat32;
   Shape shape;
@@ -32,6 +35,12 @@ struct SkippedTensor {
 
 // No name occurs twice in `tensors` and `skipped` together.
 struct FileHeader {
+  // Null if there is no such key.
+  const std::string* FindMetadata(const std::string& key) const {
+    const auto found = metadata.find(key);
+    return found == metadata.end() ? nullptr : &found->second;
+  }
+
   std::vector<StoredTensor> tensors;
   std::vector<SkippedTensor> skipped;
   absl::flat_hash_map<std::string, std::string> metadata;

@@ -64,6 +64,10 @@ class InputFile {
   // These read all that was asked for, or fail.
   absl::Status Read(int64_t offset, std::span<std::byte> out) const;
   absl::StatusOr<std::string> ReadString(int64_t offset, int64_t bytes) const;
+  // The first `most_bytes`, or all of a shorter file.
+  absl::StatusOr<std::string> ReadStart(int64_t most_bytes) const {
+    return ReadString(0, std::min(size(), most_bytes));
+  }
   // An unsigned little-endian number of 8 bytes or fewer.
   absl::StatusOr<uint64_t> ReadNumber(int64_t offset, int bytes) const;
 

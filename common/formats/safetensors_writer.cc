@@ -25,7 +25,7 @@ std::string SafetensorsPreamble(std::span<const StoredTensor> tensors,
     begin = end;
   }
   json += '}';
-  json.resize((json.size() + 7) / 8 * 8, ' ');  // Aligns the data for readers that map the file.
+  json.resize(RoundUp(std::ssize(json), 8), ' ');  // Aligns the data for readers that map the file.
   const uint64_t length = json.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof length) + json;
 }

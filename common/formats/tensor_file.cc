@@ -43,7 +43,7 @@ const char* Recognise(const InputFile& file) {
       {"<!doctype", kWebPage},
       {"<html", kWebPage}};
   if (file.size() == 0) return "empty; copy it again";
-  const std::string start = file.ReadString(0, std::min<int64_t>(file.size(), 32)).value_or("");
+  const std::string start = file.ReadStart(32).value_or("");
   // The length that starts a safetensors file can spell any short signature.
   if (start.size() > 8 && start[7] == '\0' && start[8] == '{') return nullptr;
   for (const auto& [signature, description] : kSignatures) {
@@ -90,10 +90,9 @@ absl::Status ReadRowsOf(const InputFile& file, const StoredTensor& tensor, int64
                         std::span<std::byte> out, TensorFile::ChunkVisitor visit,
                         const std::stop_token& stop) {
   if (out.empty()) return absl::OkStatus();
-  const int64_t rows = tensor.shape.empty() ? 1 : tensor.shape[0];
-  const int64_t row_bytes = rows == 0 ? 0 : tensor.bytes / rows;
+  const int64_t row_bytes = tensor.row_bytes();
   if (row_bytes == 0 || std::ssize(out) % row_bytes != 0 || first_row < 0 ||
-      first_row > rows - std::ssize(out) / row_bytes) {
+      first_row > tensor.rows() - std::ssize(out) / row_bytes) {
     return absl::OutOfRangeError(absl::StrCat(out.size(), " bytes from row ", first_row,
                                               " are not whole rows of ", Quote(tensor.name), ", ",
                                               ShapeToString(tensor.shape)));
@@ -119,14 +118,13 @@ bool HasTensorFileExtension(const std::filesystem::path& path) {
 
 absl::StatusOr<TensorFile> TensorFile::Open(const std::filesystem::path& path,
                                             const HeaderLimits& limits) {
-  const absl::StatusOr<InputFile> file = InputFile::Open(path);
-  if (!file.ok()) return Annotate(Quote(path.native()), file.status());
-  absl::StatusOr<FileHeader> header = ReadHeader(path, *file, limits);
-  if (header.ok()) return TensorFile(path, file->stamp(), *std::move(header));
-  if (const char* description = Recognise(*file)) {
+  EMBAG_ASSIGN_OR_RETURN(const InputFile file, Annotate(Quote(path), InputFile::Open(path)));
+  absl::StatusOr<FileHeader> header = ReadHeader(path, file, limits);
+  if (header.ok()) return TensorFile(path, file.stamp(), *std::move(header));
+  if (const char* description = Recognise(file)) {
     header = absl::InvalidArgumentError(absl::StrCat("it is ", description));
   }
-  return Annotate(Quote(path.native()), header.status());
+  return Annotate(Quote(path), header.status());
 }
 
 absl::Status TensorFile::ReadRows(const StoredTensor& tensor, int64_t first_row,
@@ -138,7 +136,7 @@ absl::Status TensorFile::ReadRows(const StoredTensor& tensor, int64_t first_row,
     EMBAG_RETURN_IF_ERROR(ReadRowsOf(file, tensor, first_row, out, visit, stop));
     return file.CheckUnchanged(stamp_);
   };
-  return Annotate(Quote(path_.native()), read());
+  return Annotate(Quote(path_), read());
 }
 
 }  // namespace embag

@@ -63,29 +63,11 @@ RowLayout LayoutOf(const TableSchema& table) {
   return table.is_scalar() ? RowLayout{.dtype = table.tensor.dtype, .width = 1} : table.layout;
 }
 
-// Makes some of a table's rows readable, until it is given the next.
-class RowBlocks {
- public:
-  explicit RowBlocks(const Table& table) {
-    if (const DiskStore* store = table.store->on_disk())
-      stream_.emplace(*store, FetchMode::kScan, context_);
-  }
-
-  size_t most_rows() const { return stream_ ? stream_->window_rows() : 4096; }
-  void Fetch(std::span<RowAddress> rows) {
-    if (stream_) stream_->Fetch(rows);
-  }
-  absl::Status status() const { return stream_ ? stream_->status() : absl::OkStatus(); }
-
- private:
-  const Context context_;
-  std::optional<RowStream> stream_;
-};
-
 // Returns how many rows both have. They have the same kind of key.
 absl::StatusOr<int64_t> CompareRows(const Table& before, const Table& after, Movement* movement) {
-  RowBlocks old_blocks(before);
-  RowBlocks new_blocks(after);
+  const Context context;
+  RowStream old_blocks(*before.store, FetchMode::kScan, context);
+  RowStream new_blocks(*after.store, FetchMode::kScan, context);
   int64_t shared = 0;
   std::vector<int64_t> ids;
   std::vector<double> was;
@@ -111,7 +93,7 @@ absl::StatusOr<int64_t> CompareRows(const Table& before, const Table& after, Mov
   };
   const auto add = [&](int64_t id, int64_t /*row*/) {
     ids.push_back(id);
-    if (ids.size() == std::min(old_blocks.most_rows(), new_blocks.most_rows())) compare();
+    if (std::ssize(ids) == std::min(old_blocks.window_rows(), new_blocks.window_rows())) compare();
     return true;
   };
   if (before.schema->keyed) {

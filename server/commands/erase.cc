@@ -13,7 +13,6 @@
 #include "absl/strings/strip.h"
 #include "common/base/annotate.h"
 #include "common/base/quote.h"
-#include "common/base/quote_names.h"
 #include "common/formats/json.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
@@ -44,8 +43,8 @@ absl::StatusOr<ErasedTable> FindErasedTable(const VersionList& list, const std::
     const auto plans = files.ok() ? PlanTables(*files, quietly) : files.status();
     unreadable.Update(plans.status());
     for (const TablePlan& plan : plans.value_or(std::vector<TablePlan>())) {
-      others.insert(plan.values.stored->name);
-      if (plan.values.stored->name != name || plan.tensor.shape.empty()) continue;
+      others.insert(plan.name());
+      if (plan.name() != name || plan.tensor.shape.empty()) continue;
       if (plan.settings.id_mapping) {
         return absl::FailedPreconditionError(absl::StrCat(
             "table ", Quote(name), " has an id_mapping in version ", number,
@@ -113,9 +112,9 @@ absl::Status RunErase(const std::filesystem::path& folder, const EraseOptions& e
   VersionList list(folder);
   EMBAG_RETURN_IF_ERROR(list.Scan());
   if (const auto version = AsNumberedFolder(folder); version && !list.is_numbered()) {
-    return absl::InvalidArgumentError(absl::StrCat(Quote(folder.native()),
+    return absl::InvalidArgumentError(absl::StrCat(Quote(folder),
                                                    " is one version; give the model's folder, ",
-                                                   Quote(version->parent_path().native())));
+                                                   Quote(version->parent_path())));
   }
   EMBAG_ASSIGN_OR_RETURN(const ErasedTable table, FindErasedTable(list, erase.table, options));
   const std::optional<KeyType> declared = table.newest->settings.key_type;
@@ -145,7 +144,7 @@ absl::Status RunErase(const std::filesystem::path& folder, const EraseOptions& e
                          WriteErasure(folder / kErasedFolder, erase.table, ids, table.file));
   fmt::print("erased {} of table {} from every version: {}\n",
              ids.size() == 1 ? "1 key" : absl::StrCat(ids.size(), " keys"), Quote(erase.table),
-             Quote(path.native()));
+             Quote(path));
   return absl::OkStatus();
 }
 

@@ -29,9 +29,8 @@ absl::Status CheckVersion(const fs::path& folder, uint64_t number, const fs::pat
       options.load.warn(absl::StrCat("table ", Quote(table.name), " holds NaN or infinity"));
     }
   }
-  fmt::print("{} passes as version {}: {} tables, revision {}, fingerprint {}\n",
-             Quote(path.native()), number, model.tables().size(), model.revision().number,
-             model.fingerprint());
+  fmt::print("{} passes as version {}: {} tables, revision {}, fingerprint {}\n", Quote(path),
+             number, model.tables().size(), model.revision().number, model.fingerprint());
   return absl::OkStatus();
 }
 
@@ -39,7 +38,7 @@ absl::StatusOr<fs::path> FolderOf(const VersionList& list, const fs::path& model
   const auto found = list.versions().find(number);
   if (list.is_numbered() && found != list.versions().end()) return found->second;
   return absl::NotFoundError(absl::StrCat(
-      Quote(model.native()), " has no folder for version ", number,
+      Quote(model), " has no folder for version ", number,
       list.is_numbered() ? absl::StrCat("; the highest is ", list.versions().rbegin()->first)
                          : "; give the folder that holds the numbered folders"));
 }
@@ -53,13 +52,6 @@ absl::Status CheckModel(const VersionList& list, const fs::path& path, const Kee
     EMBAG_RETURN_IF_ERROR(CheckVersion(path, current, its, options));
   }
   return CheckVersion(path, highest, folder, options);
-}
-
-absl::Status WriteInOneStep(const fs::path& path, const std::string& text) {
-  StagedFile file(path);
-  EMBAG_RETURN_IF_ERROR(file.Open(text.size()));
-  EMBAG_RETURN_IF_ERROR(file.Write(std::as_bytes(std::span(text))));
-  return file.Commit();
 }
 
 }  // namespace
@@ -82,7 +74,7 @@ absl::Status RunCheck(const fs::path& path, const fs::path& against, const KeepO
       return CheckVersion(model, list.versions().rbegin()->first + 1, path, options);
     }
     if (!against.empty()) {
-      return absl::NotFoundError("--against " + Quote(model.native()) + " has no numbered folders");
+      return absl::NotFoundError("--against " + Quote(model) + " has no numbered folders");
     }
   }
   return CheckModel(own, path, options);
@@ -97,8 +89,8 @@ absl::Status RunPromote(const fs::path& folder, uint64_t number, bool accept_cha
   EMBAG_RETURN_IF_ERROR(loaded.Load(number, path, accept_changes));
   // A server takes it too, and a rollback must not wait for a delta to be mended.
   for (const LoadFailure& failure : loaded.version().failures()) options.load.warn(failure.message);
-  if (accept_changes) EMBAG_RETURN_IF_ERROR(WriteInOneStep(path / kAcceptedFile, ""));
-  EMBAG_RETURN_IF_ERROR(WriteInOneStep(folder / kCurrentFile, absl::StrCat(number, "\n")));
+  if (accept_changes) EMBAG_RETURN_IF_ERROR(WriteFile(path / kAcceptedFile, ""));
+  EMBAG_RETURN_IF_ERROR(WriteFile(folder / kCurrentFile, absl::StrCat(number, "\n")));
   fmt::print("version {} is current, with the fingerprint {}\n", number,
              loaded.model().fingerprint());
   return absl::OkStatus();

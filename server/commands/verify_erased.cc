@@ -37,7 +37,7 @@ class ErasedRowSearch {
       if (is_directory(path, error)) {
         if (name != kErasedFolder) SearchFolder(path);
       } else if (name.starts_with(".embag-export-") || name.ends_with(".partial")) {
-        ReportDoubt(absl::AbortedError(Quote(path.native()) + ": it is unfinished"));
+        ReportDoubt(absl::AbortedError(Quote(path) + ": it is unfinished"));
       } else if (HasTensorFileExtension(name) && !name.starts_with("._")) {  // That is macOS's.
         absl::StatusOr<TensorFile> file = TensorFile::Open(path, limits_);
         file.ok() ? files.push_back(*std::move(file)) : ReportDoubt(file.status());
@@ -51,8 +51,7 @@ class ErasedRowSearch {
     if (!names.ok()) return ReportDoubt(names.status());
     if (std::ranges::count(*names, "format") == 0 || std::ranges::count(*names, "rocksdb") != 0) {
       return ReportDoubt(absl::FailedPreconditionError(
-          Quote(folder.native()) +
-          ": it is no state folder that this release's server has opened"));
+          Quote(folder) + ": it is no state folder that this release's server has opened"));
     }
     std::string other_model;
     for (const std::string& name : *names) {
@@ -69,7 +68,7 @@ class ErasedRowSearch {
       if (holds.value_or(false)) Report(folder / name / "log", "updates of erased rows");
     }
     if (is_named || other_model.empty()) return;
-    ReportDoubt(absl::NotFoundError(absl::StrCat(Quote(folder.native()), " has updates of model ",
+    ReportDoubt(absl::NotFoundError(absl::StrCat(Quote(folder), " has updates of model ",
                                                  Quote(other_model), ", and none of ", Quote(model),
                                                  "; give the served name as NAME=FOLDER")));
   }
@@ -110,7 +109,7 @@ class ErasedRowSearch {
   // Those that are not zeros.
   static absl::StatusOr<int64_t> CountRows(const TensorSource& rows, std::span<const int64_t> ids) {
     if (rows.stored->bytes == 0 || rows.stored->shape.empty()) return 0;
-    std::vector<std::byte> row(rows.stored->bytes / rows.rows());
+    std::vector<std::byte> row(rows.stored->row_bytes());
     int64_t count = 0;
     for (const int64_t id : ids) {
       if (id < 0 || id >= rows.rows()) continue;
@@ -122,7 +121,7 @@ class ErasedRowSearch {
 
   void Report(const std::filesystem::path& file, const std::string& what) {
     ++findings_;
-    fmt::print("{} holds {}\n", Quote(file.native()), what);
+    fmt::print("{} holds {}\n", Quote(file), what);
   }
 
   void ReportDoubt(const absl::Status& status) {
@@ -147,7 +146,7 @@ absl::Status VerifyErased(const ModelSource& model, bool is_named,
   const auto any_file = [](const TensorFile&) { return absl::OkStatus(); };
   EMBAG_RETURN_IF_ERROR(ReadErasures(folders.files(), options.load.header, any_file, erasures));
   if (erasures.empty()) {
-    fmt::print("nothing is erased from {}\n", Quote(model.path.native()));
+    fmt::print("nothing is erased from {}\n", Quote(model.path));
     return absl::OkStatus();
   }
   ErasedRowSearch search(erasures, options.load.header);
@@ -158,7 +157,7 @@ absl::Status VerifyErased(const ModelSource& model, bool is_named,
         "erased rows are still on disk; publish a new export or a fold, and remove the versions "
         "that are listed");
   }
-  fmt::print("no file in {} holds an erased row{}\n", Quote(model.path.native()),
+  fmt::print("no file in {} holds an erased row{}\n", Quote(model.path),
              state_dir.empty() ? "; if the server has a --state-dir, give that too"
                                : ", and nor does the state folder");
   return absl::OkStatus();

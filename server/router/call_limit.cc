@@ -14,10 +14,10 @@ absl::StatusOr<bool> CallLimit::Enter(Caller::Clock::time_point deadline,
     ++waiting_;
     return true;
   }
-  // By the same rule as the queue for threads.
   const Caller::Clock::time_point now = Caller::Clock::now();
   const bool is_full = std::ssize(queue_) >= most_queued_;
-  if (!queue_.empty() && (is_full || now - queue_.front().since > (deadline - now) / 4)) {
+  if (!queue_.empty() &&
+      (is_full || WouldMissDeadline(now - queue_.front().since, deadline - now))) {
     (is_full ? metrics_.shed_for_queue : metrics_.shed_for_deadline).Add(1);
     return OverloadedError(
         fmt::format("{} calls wait for shards and {} more for their turn; try again, or raise "

@@ -85,7 +85,7 @@ class RoutedCall final : Event {
       try {
         if (absl::Status status = Advance(); !status.ok()) outcome_ = std::move(status);
       } catch (const std::bad_alloc&) {
-        outcome_ = absl::UnavailableError("the server is out of memory");
+        outcome_ = OutOfMemoryError();
       }
       if (pending_ > 1) caller_.record.Begin(CallRecord::kWait);
       if (--pending_ != 0) return;
@@ -322,9 +322,9 @@ class RoutedCall final : Event {
     if (name_.min_revision != 0 && latest_->last_revision < revision_) {
       latest_->last_revision = revision_;
     }
-    outcome_ = Answer{planned_->version(), revision_, std::move(operation_->missing),
-                      std::move(operation_->missing_positions), std::move(operation_->lengths)};
-    (*outcome_)->scores = std::move(operation_->scores);
+    operation_->answer.version = planned_->version();
+    operation_->answer.revision = revision_;
+    outcome_ = std::move(operation_->answer);
     return absl::OkStatus();
   }
 

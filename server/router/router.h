@@ -1,6 +1,7 @@
 #pragma once
 
 #include <stop_token>
+#include <variant>
 
 #include "absl/status/status.h"
 #include "server/engine/query/plan/backend.h"
@@ -14,7 +15,7 @@ class Router final : public Backend {
  public:
   // `metrics` must outlive it.
   Router(const RouterOptions& options, const Limits& limits, Metrics& metrics)
-      : Backend(limits, {}),
+      : Backend(limits),
         routing_{
             options,
             limits,
@@ -30,28 +31,16 @@ class Router final : public Backend {
     record.NoteVersion(catalog, model, version, catalog.Find(model, version));
   }
 
-  void Run(const LookupCall& call, const Caller& caller, Responder& responder) const override {
-    RouteCall(call, caller, responder);
-  }
-  void Run(const ScoreCall& call, const Caller& caller, Responder& responder) const override {
-    RouteCall(call, caller, responder);
-  }
-  void Run(const GatherCall& call, const Caller& caller, Responder& responder) const override {
-    RouteCall(call, caller, responder);
-  }
-  void Run(const SampleKeysCall& call, const Caller& caller, Responder& responder) const override {
-    RouteCall(call, caller, responder);
-  }
-  void Run(const ReduceRowsCall& call, const Caller& caller, Responder& responder) const override {
-    RouteCall(call, caller, responder);
-  }
-  void Run(const GatherNDCall& /*call*/, const Caller& /*caller*/,
-           Responder& responder) const override {
-    responder.Finish(absl::UnimplementedError(
-        "a router serves no GatherND, since shards answer in whole rows; use Gather along axis 0"));
+  void Run(AnyCall call, const Caller& caller, Responder& responder) const override {
+    std::visit([&](auto request) { RouteCall(request.get(), caller, responder); }, call);
   }
 
  private:
+  static void RouteCall(const GatherNDCall& /*call*/, const Caller& /*caller*/,
+                        Responder& responder) {
+    responder.Finish(absl::UnimplementedError(
+        "a router serves no GatherND, since shards answer in whole rows; use Gather along axis 0"));
+  }
   void RouteCall(const auto& call, const Caller& caller, Responder& responder) const {
     Route(routing_, ModelOf(call, caller), caller, responder,
           [&call](const PlanContext& context) { return PlanOperation(call, context); });

@@ -96,8 +96,8 @@ class ShardedLookup final : public ShardedOperation {
  public:
   ShardedLookup(const LookupCall& call, LookupPlan plan, const PlanContext& context)
       : call_(call), plan_(std::move(plan)), context_(context), tasks_(plan_.features.size()) {
-    missing.resize(tasks_.size());
-    lengths = SequenceLengths(plan_);
+    answer.missing.resize(tasks_.size());
+    answer.lengths = SequenceLengths(plan_);
     for (size_t i = 0; i < tasks_.size(); ++i) tasks_[i].layout = PartialLayout(plan_.features[i]);
   }
 
@@ -142,7 +142,7 @@ class ShardedLookup final : public ShardedOperation {
     // That gives the tasks their places before the first piece, and repeats shared bags at the end.
     if (is_first || IsSplit()) EMBAG_RETURN_IF_ERROR(PoolIntoOutputs(call_, plan_, tasks_, pool));
     EMBAG_RETURN_IF_ERROR(pool());
-    if (IsSplit()) EMBAG_RETURN_IF_ERROR(FinishLookup(plan_, tasks_, missing));
+    if (IsSplit()) EMBAG_RETURN_IF_ERROR(FinishLookup(plan_, tasks_, answer.missing));
     return IsSplit();
   }
 
@@ -274,8 +274,9 @@ class ShardedLookup final : public ShardedOperation {
           if (feature.on_missing == OnMissing::kError) {
             return RefuseMissingId(feature, context_.model.RowsOf(*feature.table), position);
           }
-          ++missing[part.feature];
-          if (call_.list_missing) missing_positions.push_back(feature.PositionAsSent(position));
+          ++answer.missing[part.feature];
+          if (call_.list_missing)
+            answer.missing_positions.push_back(feature.PositionAsSent(position));
           if (share == nullptr || feature.on_missing == OnMissing::kSkip) continue;
         }
         // A shard that skipped all its ids gave zeros, which must not enter a maximum or a product.

@@ -41,11 +41,7 @@ class ShardedOperation {
   virtual absl::StatusOr<bool> Combine(std::span<std::optional<ShardReply>> replies,
                                        AllocateOutputs allocate) = 0;
 
-  // As in Answer.
-  std::vector<uint32_t> missing;
-  std::vector<uint32_t> missing_positions;
-  std::vector<std::optional<api::Tensor>> lengths;
-  std::optional<api::ScoreResult> scores;
+  Answer answer;  // Without its version and revision.
 };
 
 struct PlanContext {

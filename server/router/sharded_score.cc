@@ -76,10 +76,10 @@ class ShardedScore final : public ShardedOperation {
   absl::StatusOr<bool> Combine(std::span<std::optional<ShardReply>> replies,
                                AllocateOutputs /*allocate*/) override {
     if (lookup_ != nullptr) {
-      const absl::StatusOr<bool> is_pooled =
-          lookup_->Combine(replies, [&](auto outputs) { return pooled_.Allocate(outputs); });
-      if (!is_pooled.ok()) return Annotate("query", is_pooled.status());
-      if (*is_pooled) {
+      const auto allocate = [&](auto outputs) { return pooled_.Allocate(outputs); };
+      EMBAG_ASSIGN_OR_RETURN(const bool is_pooled,
+                             Annotate("query", lookup_->Combine(replies, allocate)));
+      if (is_pooled) {
         lookup_.reset();
         queries_ = pooled_.Sum();
       }
@@ -95,7 +95,7 @@ class ShardedScore final : public ShardedOperation {
     if (end_ < plan_.queries) return false;
     if (!result_.keys.empty()) result_.keys.resize(result_.ids.size());
     CountScores(plan_, missing_);
-    scores = std::move(result_);
+    answer.scores = std::move(result_);
     return true;
   }
 

@@ -209,9 +209,7 @@ PlannedOperation PlanOn(const TableSchema& table, const GatherCall& call,
     return absl::UnimplementedError(
         "a router gathers only along axis 0, since any other takes a piece of every row");
   }
-  EMBAG_ASSIGN_OR_RETURN(const GatherGeometry geometry,
-                         MakeGatherGeometry(table.tensor.shape, plan.indices.shape, call.axis));
-  EMBAG_RETURN_IF_ERROR(CheckGatherIndices(geometry, plan.indices));
+  EMBAG_RETURN_IF_ERROR(CheckIndexValues(call, table.tensor.shape, plan.indices).status());
   return std::make_unique<ShardedRows>(context, table, RowIds{call.indices}, nullptr,
                                        std::vector{plan.output});
 }

@@ -69,13 +69,16 @@ void WriteVersions(Models models, std::ostream& page) {
 }
 
 void WriteUsage(Models models, std::ostream& page) {
-  const auto write = [&](const char* name, Counter TableUsage::*counter, const char* help) {
+  enum Tables { kAll, kOnDisk };
+  const auto write = [&](const char* name, Counter TableUsage::*counter, const char* help,
+                         Tables which = kAll) {
     FamilyWriter family(page, name, Type::Counter, help);
     for (const ModelStatus& model : models) {
-      const ModelSchema& schema = CurrentSchema(model);
-      for (const TableSchema& table : schema.tables()) {
-        family.Add({{"model", schema.name()}, {"table", table.name}},
-                   ((*table.usage).*counter).Sum());
+      for (const TableSchema& table : CurrentSchema(model).tables()) {
+        if (which == kOnDisk &&
+            (!IsHeldHere(model) || model.current().tables[table.index].device != "disk"))
+          continue;
+        family.Add({{"model", model.name}, {"table", table.name}}, ((*table.usage).*counter).Sum());
       }
     }
   };
@@ -86,21 +89,10 @@ void WriteUsage(Models models, std::ostream& page) {
         "Those ids that the table lacks.");
   write("embag_table_scores_total", &TableUsage::scores,
         "Pairs of a query and a row that answered calls have scored.");
-}
-
-void WriteRowCache(Models models, std::ostream& page) {
-  const auto write = [&](const char* name, Counter TableUsage::*counter, const char* help) {
-    FamilyWriter family(page, name, Type::Counter, help);
-    for (const ModelStatus& model : models) {
-      if (!IsHeldHere(model)) continue;
-      for (const TableSchema& table : CurrentSchema(model).tables()) {
-        if (model.current().tables[table.index].device != "disk") continue;
-        family.Add({{"model", model.name}, {"table", table.name}}, ((*table.usage).*counter).Sum());
-      }
-    }
-  };
-  write("embag_row_cache_hits_total", &TableUsage::cache_hits, "Ids whose row was in the cache.");
-  write("embag_row_cache_misses_total", &TableUsage::cache_misses, "Ids whose row came from disk.");
+  write("embag_row_cache_hits_total", &TableUsage::cache_hits, "Ids whose row was in the cache.",
+        kOnDisk);
+  write("embag_row_cache_misses_total", &TableUsage::cache_misses, "Ids whose row came from disk.",
+        kOnDisk);
 }
 
 void WriteMemory(Models models, std::ostream& page) {
@@ -171,7 +163,6 @@ void WriteModels(const ModelList& models, std::ostream& page) {
   std::erase_if(loaded, [](const ModelStatus& model) { return model.versions.empty(); });
   WriteEachVersion(loaded, page);
   WriteUsage(loaded, page);
-  WriteRowCache(loaded, page);
   WriteMemory(loaded, page);
 }
 

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "server/engine/query/engine.h"
-#include "server/engine/storage/host_store.h"
 
 namespace embag {
 
@@ -15,7 +14,7 @@ extern "C" Catalog* NewCatalog(const float* values, int64_t rows, int64_t width,
   const TableSchema schema{
       .name = {'t'}, .tensor = {.shape = {rows, width}}, .keyed = keys != nullptr};
   Table table{.index = std::make_shared<IdentityIndex>(),
-              .store = NewHostStore({ViewOf(values, {rows, width})}),
+              .store = std::make_shared<RowStore>(LoadedRows{ViewOf(values, {rows, width})}),
               .rows = rows};
   if (keys != nullptr) {
     table.index = KeyIndex::Create(rows).value();

@@ -23,8 +23,7 @@ const char* WhyNotInPlace(const TablePlan& plan) {
     return "it is stored in Fortran order; write it anew with embag-export";
   }
   if (stored.big_endian) return "it is stored big-endian; write it anew with embag-export";
-  const bool is_wide = stored.bytes / plan.values.rows() > DiskStore::kMostRowBytes;
-  return is_wide ? "its rows are over 1 MiB each" : nullptr;
+  return stored.row_bytes() > DiskStore::kMostRowBytes ? "its rows are over 1 MiB each" : nullptr;
 }
 
 int64_t FileRowsBytes(const TablePlan& plan) {
@@ -72,7 +71,7 @@ absl::Status DiskTables::Choose(std::span<const TablePlan* const> plans, int64_t
     fixed_bytes = SaturatingAdd(fixed_bytes, bytes);
     if (why == nullptr || bytes <= largest_resident) continue;
     largest_resident = bytes;
-    why_resident = absl::StrCat(". Table ", Quote(plan->values.stored->name), ", of ", bytes,
+    why_resident = absl::StrCat(". Table ", Quote(plan->name()), ", of ", bytes,
                                 " bytes, cannot be served from disk: ", why);
   }
   const int64_t free_bytes = disk_.memory.free_bytes();
@@ -93,9 +92,7 @@ absl::Status DiskTables::Choose(std::span<const TablePlan* const> plans, int64_t
 absl::StatusOr<DiskStore::Source> DiskTables::Open(const TablePlan& plan) {
   std::shared_ptr<const OpenFile>& file = files_[plan.values.file];
   if (file == nullptr) {
-    auto opened = OpenForServing(*plan.values.file);
-    if (!opened.ok()) return Annotate(plan.values.Where(), opened.status());
-    file = *std::move(opened);
+    EMBAG_ASSIGN_OR_RETURN(file, Annotate(plan.values.Where(), OpenForServing(*plan.values.file)));
   }
   DiskStore::Source source{.shard = options_.shard.value_or(Shard{}), .bytes = BytesOnDisk(plan)};
   EMBAG_ASSIGN_OR_RETURN(source.read_method, disk_.reader.PrepareFor(*file));

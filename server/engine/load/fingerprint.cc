@@ -16,18 +16,13 @@ namespace {
 // fingerprints of the models without it as they are.
 std::string Describe(const TableSchema& table, const TableHashes& hashes) {
   const TensorView& tensor = table.tensor;
-  const TableSettings& settings = table.settings;
   std::string line = absl::StrCat(table.name.size(), ":", table.name, " ", Name(tensor.dtype), " [",
                                   absl::StrJoin(tensor.shape, ", "), "] ", Name(tensor.encoding),
                                   " ", HashToString(hashes.values));
-  if (settings.pooling) absl::StrAppend(&line, " pooling=", Name(*settings.pooling));
-  if (settings.pooling_unknown) absl::StrAppend(&line, " pooling=unknown");
-  if (settings.padding_id) absl::StrAppend(&line, " padding_id=", *settings.padding_id);
-  if (settings.on_missing) absl::StrAppend(&line, " on_missing=", Name(*settings.on_missing));
-  if (settings.key_type) absl::StrAppend(&line, " key_type=", Name(*settings.key_type));
-  if (settings.id_mapping) absl::StrAppend(&line, " id_mapping=", Name(*settings.id_mapping));
-  if (const std::optional<std::string>& mask = settings.hash_mask) {
-    absl::StrAppend(&line, " hash_mask=", mask->size(), ":", *mask);
+  for (const auto& [name, value] : table.settings.AsText()) {
+    // A mask is free text, so its length marks its end.
+    const std::string length = name == "hash_mask" ? absl::StrCat(value.size(), ":") : "";
+    absl::StrAppend(&line, " ", name, "=", length, value);
   }
   if (table.keyed) absl::StrAppend(&line, " keys=", HashToString(hashes.keys));
   if (table.has_default_row) absl::StrAppend(&line, " default=", HashToString(hashes.default_row));

@@ -9,7 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/list_folder.h"
 #include "common/base/quote.h"
-#include "common/base/quote_names.h"
 #include "common/formats/checkpoint_index.h"
 #include "embag/kernels/status_macros.h"
 
@@ -43,7 +42,7 @@ absl::StatusOr<Layout> FindLayout(const fs::path& path, const HeaderLimits& limi
   }
   if (layout.paths.empty()) {
     return absl::NotFoundError(absl::StrCat(
-        Quote(path.native()), ": the folder has no .safetensors or .npy file; ",
+        Quote(path), ": the folder has no .safetensors or .npy file; ",
         names.empty() ? "it is empty" : "it holds " + QuoteNames(names, std::identity())));
   }
   return layout;
@@ -60,8 +59,8 @@ absl::Status AddTensors(const TensorFile& file, const CheckpointIndex& index,
     const auto [first, is_new] = model.tensors.emplace(name, TensorLocation{&file, stored});
     if (is_new) return absl::OkStatus();
     return absl::InvalidArgumentError(absl::StrCat(
-        Quote(path), ": tensor ", Quote(name), " is also in ",
-        Quote(first->second.file->path().native()), "; give one of the files, or add an index"));
+        Quote(path), ": tensor ", Quote(name), " is also in ", Quote(first->second.file->path()),
+        "; give one of the files, or add an index"));
   };
   for (const StoredTensor& tensor : file.header().tensors) {
     EMBAG_RETURN_IF_ERROR(add(tensor.name, &tensor));

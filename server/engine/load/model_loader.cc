@@ -37,9 +37,8 @@ absl::Status CheckTables(std::span<const TablePlan> plans, const ModelSchema* pr
     return absl::InvalidArgumentError("it holds no tensor of a type that embag serves");
   }
   if (predecessor == nullptr) return absl::OkStatus();
-  const auto name_of = [](const TablePlan& plan) -> auto& { return plan.values.stored->name; };
   for (const TableSchema& table : predecessor->tables()) {
-    if (std::ranges::binary_search(plans, table.name, {}, name_of)) continue;
+    if (std::ranges::binary_search(plans, table.name, {}, &TablePlan::name)) continue;
     return absl::FailedPreconditionError(absl::StrCat(
         "it lacks table ", Quote(table.name), ", which version ", predecessor->version(),
         " has; finish copying it, or start the server with --allow-missing-tables"));
@@ -48,11 +47,9 @@ absl::Status CheckTables(std::span<const TablePlan> plans, const ModelSchema* pr
 }
 
 WallTime WrittenAt(const TensorFile& file) {
-  const auto found = file.header().metadata.find(kTrainedKey);
+  const std::string* written = file.header().FindMetadata(kTrainedKey);
   uint32_t seconds = 0;
-  if (found == file.header().metadata.end() || !absl::SimpleAtoi(found->second, &seconds)) {
-    return file.stamp().modified();
-  }
+  if (written == nullptr || !absl::SimpleAtoi(*written, &seconds)) return file.stamp().modified();
   return WallTime(std::chrono::seconds(seconds));
 }
 
@@ -60,7 +57,7 @@ WallTime WrittenAt(const TensorFile& file) {
 
 absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
                                                  const LoadOptions& options) {
-  const std::string where = Quote(source.path.native());
+  const std::string where = Quote(source.path);
   EMBAG_ASSIGN_OR_RETURN(const ModelFiles files, OpenModelFiles(source.path, options));
   EMBAG_ASSIGN_OR_RETURN(std::vector<TablePlan> plans, PlanTables(files, options));
   EMBAG_ASSIGN_OR_RETURN(std::vector<NamedFeature> features, ReadNamedFeatures(files, plans));
@@ -69,9 +66,8 @@ absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
     EMBAG_RETURN_IF_ERROR(TakeShare(options.shard.value_or(Shard{}), options.stop, plan));
   }
 
-  const absl::StatusOr<std::vector<TableStorage>> storage =
-      AllocateStorage(plans, source.name, options);
-  if (!storage.ok()) return Annotate(where, storage.status());
+  EMBAG_ASSIGN_OR_RETURN(const std::vector<TableStorage> storage,
+                         Annotate(where, AllocateStorage(plans, source.name, options)));
 
   int64_t all_bytes = 0;
   int64_t done_bytes = 0;
@@ -82,7 +78,7 @@ absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
   };
   std::deque<TableReader> readers;
   for (size_t i = 0; i < plans.size(); ++i) {
-    readers.emplace_back(plans[i], (*storage)[i], options, count_bytes);
+    readers.emplace_back(plans[i], storage[i], options, count_bytes);
     all_bytes += readers.back().bytes_to_read();
   }
   // The long jobs come first, so that no thread is left alone with one at the end.

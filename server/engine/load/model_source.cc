@@ -34,8 +34,7 @@ absl::StatusOr<ModelSource> ParseModelSource(const std::string& argument) {
   }
   const bool is_folder = fs::is_directory(source.path, error);
   if (error) {
-    return Annotate(Quote(source.path.native()),
-                    absl::ErrnoToStatus(error.value(), "cannot open it"));
+    return Annotate(Quote(source.path), absl::ErrnoToStatus(error.value(), "cannot open it"));
   }
   if (named) {
     source.name = argument.substr(0, equals);

@@ -1,6 +1,7 @@
 #include "server/engine/load/named_features.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <set>
 #include <utility>
@@ -8,7 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/annotate.h"
 #include "common/base/quote.h"
-#include "common/base/quote_names.h"
 #include "common/formats/json.h"
 #include "embag/kernels/status_macros.h"
 
@@ -77,12 +77,11 @@ absl::Status ReadFeatureSetting(const JsonEvent& value, NamedFeature& feature) {
 }
 
 absl::Status CheckWhole(const NamedFeature& feature, std::span<const TablePlan> tables) {
-  const auto name_of = [](const TablePlan& plan) -> auto& { return plan.values.stored->name; };
-  const auto table = std::ranges::lower_bound(tables, feature.table, {}, name_of);
-  if (table == tables.end() || name_of(*table) != feature.table) {
+  const auto table = std::ranges::lower_bound(tables, feature.table, {}, &TablePlan::name);
+  if (table == tables.end() || table->name() != feature.table) {
     return absl::InvalidArgumentError(absl::StrCat(
         feature.table.empty() ? "it names no table" : "there is no table " + Quote(feature.table),
-        "; the model has ", QuoteNames(tables, name_of)));
+        "; the model has ", QuoteNames(tables, std::mem_fn(&TablePlan::name))));
   }
   const Shape& shape = table->tensor.shape;
   EMBAG_RETURN_IF_ERROR(Require(shape.size() == 1 || shape.size() == 2,
@@ -129,18 +128,16 @@ absl::StatusOr<std::vector<NamedFeature>> ReadNamedFeatures(const ModelFiles& mo
   std::vector<NamedFeature> features;
   const TensorFile* first = nullptr;
   for (const TensorFile& file : model.files) {
-    const auto found = file.header().metadata.find(kFeaturesKey);
-    if (found == file.header().metadata.end()) continue;
-    const std::string where =
-        absl::StrCat(Quote(file.path().native()), ": metadata ", Quote(kFeaturesKey));
-    absl::StatusOr<std::vector<NamedFeature>> parsed = ParseFeatures(found->second, tables);
-    if (!parsed.ok()) return Annotate(where, parsed.status());
-    if (first != nullptr && NamedFeaturesJson(*parsed) != NamedFeaturesJson(features)) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          where, " differs from that of ", Quote(first->path().native()), "; keep one of them"));
+    const std::string* json = file.header().FindMetadata(kFeaturesKey);
+    if (json == nullptr) continue;
+    const std::string where = absl::StrCat(Quote(file.path()), ": metadata ", Quote(kFeaturesKey));
+    EMBAG_ASSIGN_OR_RETURN(auto parsed, Annotate(where, ParseFeatures(*json, tables)));
+    if (first != nullptr && NamedFeaturesJson(parsed) != NamedFeaturesJson(features)) {
+      return absl::InvalidArgumentError(absl::StrCat(where, " differs from that of ",
+                                                     Quote(first->path()), "; keep one of them"));
     }
     first = &file;
-    features = *std::move(parsed);
+    features = std::move(parsed);
   }
   return features;
 }

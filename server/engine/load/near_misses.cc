@@ -110,7 +110,7 @@ class NearMissFinder {
     constexpr size_t kMostAlike =
         8;  // So that many tables with like names cost no more than others.
     for (const TablePlan& table : std::exchange(plans_, {})) {
-      const std::string name = WithoutSuffix(table.values.stored->name, ".weight");
+      const std::string name = WithoutSuffix(table.name(), ".weight");
       std::vector<std::string> spellings = Spellings(name);
       spellings.push_back(Simplify(name.substr(name.rfind('.') + 1)));  // Without its modules.
       for (const std::string& each : spellings) {
@@ -128,9 +128,9 @@ class NearMissFinder {
 absl::Status Refuse(const TensorFile& file, const char* kind, std::string_view name,
                     const TablePlan& table, const Part& part) {
   return absl::InvalidArgumentError(
-      absl::StrCat(Quote(file.path().native()), ": ", kind, " ", Quote(name),
-                   " would be ignored by table ", Quote(table.values.stored->name), "; rename it ",
-                   Quote(absl::StrCat(table.values.stored->name, ".", std::string(part.name))),
+      absl::StrCat(Quote(file.path()), ": ", kind, " ", Quote(name), " would be ignored by table ",
+                   Quote(table.name()), "; rename it ",
+                   Quote(absl::StrCat(table.name(), ".", std::string(part.name))),
                    ", or remove it if it is not meant for that table"));
 }
 
@@ -171,7 +171,7 @@ absl::Status CheckTensor(const TablePlan& plan, NearMissFinder& finder) {
 
 // PyTorch, torchao, bitsandbytes and compressed-tensors keep a table's codes and scales apart.
 absl::Status CheckScale(const TablePlan& plan, const ModelFiles& model) {
-  const std::string& name = plan.values.stored->name;
+  const std::string& name = plan.name();
   const bool is_packed = name.ends_with("_packed") || name.ends_with("qweight");
   if (IsFloat(plan.tensor.dtype) || (SizeOf(plan.tensor.dtype) > 1 && !is_packed))
     return absl::OkStatus();

@@ -19,7 +19,7 @@
 namespace embag {
 namespace {
 
-constexpr std::string_view kFormatKey = "embag.format";
+constexpr const char* kFormatKey = "embag.format";
 constexpr int64_t kFormat = 2;
 constexpr std::string_view kSettingSuffixes[] = {".pooling",  ".padding_id", ".on_missing",
                                                  ".encoding", ".width",      ".xxh3",
@@ -33,8 +33,8 @@ struct Setting {
 
   absl::Status Refuse(const std::string& reason,
                       absl::StatusCode code = absl::StatusCode::kInvalidArgument) const {
-    return {code, absl::StrCat(Quote(file->path().native()), ": metadata ", Quote(key), " is ",
-                               Quote(value), ", but ", reason)};
+    return {code, absl::StrCat(Quote(file->path()), ": metadata ", Quote(key), " is ", Quote(value),
+                               ", but ", reason)};
   }
 };
 
@@ -52,7 +52,7 @@ absl::StatusOr<Settings> GatherSettings(std::span<const TensorFile> files) {
       const Setting& first = settings.try_emplace(setting.key, setting).first->second;
       if (first.value != setting.value) {
         return setting.Refuse(
-            absl::StrCat("is ", Quote(first.value), " in ", Quote(first.file->path().native())));
+            absl::StrCat("is ", Quote(first.value), " in ", Quote(first.file->path())));
       }
     }
   }
@@ -83,8 +83,7 @@ absl::StatusOr<int64_t> ParseInteger(const Setting& setting) {
 absl::Status RefuseTensor(const TensorLocation& location, const std::string& name,
                           const std::string& reason,
                           absl::StatusCode code = absl::StatusCode::kInvalidArgument) {
-  return {code, absl::StrCat(Quote(location.file->path().native()), ": tensor ", Quote(name), " ",
-                             reason)};
+  return {code, absl::StrCat(Quote(location.file->path()), ": tensor ", Quote(name), " ", reason)};
 }
 
 std::string TypeAndShape(const StoredTensor& stored) {
@@ -227,7 +226,7 @@ absl::StatusOr<TablePlan> PlanTable(const ModelFiles& model, const TensorLocatio
 }  // namespace
 
 TableSchema TablePlan::Schema() const {
-  TableSchema schema{.name = values.stored->name,
+  TableSchema schema{.name = name(),
                      .tensor = tensor,
                      .keyed = keys.has_value(),
                      .has_default_row = default_row.has_value(),
@@ -238,9 +237,9 @@ TableSchema TablePlan::Schema() const {
 }
 
 absl::Status CheckFormat(const TensorFile& file) {
-  const auto found = file.header().metadata.find(std::string(kFormatKey));
-  if (found == file.header().metadata.end()) return absl::OkStatus();
-  const Setting setting{&file, found->first, found->second};
+  const std::string* value = file.header().FindMetadata(kFormatKey);
+  if (value == nullptr) return absl::OkStatus();
+  const Setting setting{&file, kFormatKey, *value};
   int64_t format = 0;
   if (!absl::SimpleAtoi(setting.value, &format) || format < 1) {
     return setting.Refuse("must be a positive integer");
@@ -253,9 +252,9 @@ absl::Status CheckFormat(const TensorFile& file) {
 
 absl::StatusOr<TensorSource> SourceOf(const TensorFile& file, const StoredTensor& stored) {
   Settings settings;
-  const auto& metadata = file.header().metadata;
-  if (const auto found = metadata.find(stored.name + ".xxh3"); found != metadata.end()) {
-    settings.emplace(found->first, Setting{&file, found->first, found->second});
+  const std::string key = stored.name + ".xxh3";
+  if (const std::string* value = file.header().FindMetadata(key)) {
+    settings.emplace(key, Setting{&file, key, *value});
   }
   return PlanSource({&file, &stored}, settings);
 }
@@ -276,9 +275,8 @@ absl::StatusOr<std::vector<TablePlan>> PlanTables(const ModelFiles& model,
   }
   EMBAG_RETURN_IF_ERROR(RefuseNearMisses(model, plans));
   for (const auto& [key, setting] : settings) {
-    options.warn(absl::StrCat(Quote(setting.file->path().native()), ": ignoring metadata ",
-                              Quote(key), ", since there is no table ",
-                              Quote(key.substr(0, key.rfind('.')))));
+    options.warn(absl::StrCat(Quote(setting.file->path()), ": ignoring metadata ", Quote(key),
+                              ", since there is no table ", Quote(key.substr(0, key.rfind('.')))));
   }
   return plans;
 }

@@ -16,6 +16,7 @@ namespace embag {
 
 // All about a table but its values.
 struct TablePlan {
+  const std::string& name() const { return values.stored->name; }
   // Of the whole table, also on a shard.
   TableSchema Schema() const;
 

@@ -11,7 +11,6 @@
 #include "embag/kernels/status_macros.h"
 #include "server/engine/load/value_summary.h"
 #include "server/engine/storage/gpu_store.h"
-#include "server/engine/storage/host_store.h"
 
 namespace embag {
 namespace {
@@ -50,8 +49,7 @@ std::vector<std::byte> ConvertRow(const StoredTensor& source, std::span<const ui
   return row;
 }
 
-std::shared_ptr<RowIndex> NewIndex(const TablePlan& plan, int64_t rows, TableMemory memory) {
-  if (plan.keys) return std::make_shared<KeyIndex>(rows, std::move(memory));
+std::shared_ptr<RowIndex> IndexWithoutKeys(const TablePlan& plan, int64_t rows) {
   const std::optional<IdMapping> modulo = plan.settings.modulo();
   if (!modulo || rows == 0) return std::make_shared<IdentityIndex>();
   return std::make_shared<ModuloIndex>(*modulo, rows);
@@ -97,16 +95,16 @@ TableReader::TableReader(const TablePlan& plan, const TableStorage& storage,
   loaded.tensor.data = storage.values.get();
   if (options.disk != nullptr) loaded.host_memory = &options.disk->memory;
   if (storage.file) {
-    table_.store = DiskStore::Create(std::move(loaded), *storage.file, *options.disk);
+    table_.store = std::make_shared<DiskStore>(std::move(loaded), *storage.file, *options.disk);
   } else if (storage.gpu != nullptr) {
     table_.store = NewGpuStore(std::move(loaded), *storage.gpu);
   } else {
-    table_.store = NewHostStore(std::move(loaded));
+    table_.store = std::make_shared<RowStore>(std::move(loaded));
   }
   if (SkipsValues()) hashes_.values = *plan.values.xxh3;
   table_.rows = plan.tensor.shape.empty() ? 1 : plan.tensor.shape[0];
   table_.least_row_bytes = storage.least_row_bytes;
-  if (!plan.keys) table_.index = NewIndex(plan, table_.rows, nullptr);
+  if (!plan.keys) table_.index = IndexWithoutKeys(plan, table_.rows);
 }
 
 void TableReader::AddJobs(std::vector<LoadJob>& serial, std::vector<LoadJob>& pieces) {
@@ -120,8 +118,8 @@ void TableReader::AddJobs(std::vector<LoadJob>& serial, std::vector<LoadJob>& pi
   }
   // A column-major tensor takes a read for each column of each piece.
   const int64_t piece_bytes = plan_.values.stored->column_major ? 16 * kPieceBytes : kPieceBytes;
-  piece_rows_ = std::max<int64_t>(piece_bytes / (plan_.values.stored->bytes / table_.rows), 1);
-  is_read_.resize((table_.rows - 1) / piece_rows_ + 1);
+  piece_rows_ = std::max<int64_t>(piece_bytes / plan_.values.stored->row_bytes(), 1);
+  is_read_.resize(DivideUp(table_.rows, piece_rows_));
   for (size_t i = 0; i < is_read_.size(); ++i)
     pieces.emplace_back([this, i] { return ReadPiece(i); });
 }
@@ -158,7 +156,7 @@ absl::Status TableReader::ReadDefaultRow() {
 
 // The index keeps the only copy of the keys.
 absl::Status TableReader::ReadKeys() {
-  table_.index = NewIndex(plan_, table_.rows, storage_.key_index);
+  table_.index = std::make_shared<KeyIndex>(table_.rows, storage_.key_index);
   const auto append = [&](int64_t first_row, std::span<std::byte> block) {
     count_bytes_(std::ssize(block));
     const absl::Status status = table_.keys().Append(
@@ -187,8 +185,7 @@ absl::Status TableReader::CopyValues() {
       storage_.file->file->AddToChecksums(block);
       return absl::OkStatus();
     }
-    const int64_t row_bytes = plan_.values.stored->bytes / plan_.values.rows();
-    block = KeepHeldRows(plan_, shard_, first_row, row_bytes, block);
+    block = KeepHeldRows(plan_, shard_, first_row, plan_.values.stored->row_bytes(), block);
     const RowStore::RowWrite write{std::exchange(out, out + block.size()), block};
     return table_.store->Write({&write, 1});
   };
@@ -202,7 +199,7 @@ void TableReader::AddToSummary(const ValueSummary& more) {
 }
 
 std::span<std::byte> TableReader::Piece(size_t piece) const {
-  const int64_t row_bytes = plan_.values.stored->bytes / table_.rows;
+  const int64_t row_bytes = plan_.values.stored->row_bytes();
   const int64_t first = static_cast<int64_t>(piece) * piece_rows_;
   return {static_cast<std::byte*>(storage_.values.get()) + first * row_bytes,
           static_cast<size_t>(std::min(piece_rows_, table_.rows - first) * row_bytes)};

@@ -16,7 +16,7 @@
 namespace embag {
 namespace {
 
-std::string NameOf(const TablePlan& plan) { return "table " + Quote(plan.values.stored->name); }
+std::string NameOf(const TablePlan& plan) { return "table " + Quote(plan.name()); }
 
 // On a GPU it follows the values, aligned for any type.
 int64_t DefaultRowOffset(const TablePlan& plan) {

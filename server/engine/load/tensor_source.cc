@@ -48,7 +48,7 @@ absl::StatusOr<uint64_t> TensorSource::Verify(uint64_t hash) const {
 }
 
 std::string TensorSource::Where() const {
-  return absl::StrCat(Quote(file->path().native()), ": tensor ", Quote(stored->name));
+  return absl::StrCat(Quote(file->path()), ": tensor ", Quote(stored->name));
 }
 
 absl::StatusOr<uint64_t> TensorSource::ReadInto(void* out, const std::stop_token& stop) const {
@@ -77,7 +77,7 @@ absl::StatusOr<uint64_t> TensorSource::ForEachBlock(BlockVisitor visit,
   if (stored->bytes == 0) return Verify(hasher.hash());
   // A column-major tensor takes a read for each column of each block.
   const int64_t block_bytes = stored->column_major ? 16 << 20 : 2 << 20;
-  const int64_t row_bytes = stored->bytes / rows();
+  const int64_t row_bytes = stored->row_bytes();
   const int64_t rows_at_once = std::max<int64_t>(block_bytes / row_bytes, 1);
   std::vector<std::byte> block;
   for (int64_t first = 0; first < rows(); first += rows_at_once) {

@@ -22,7 +22,7 @@ struct TensorSource {
 
   // The file and the tensor, for a message.
   std::string Where() const;
-  int64_t rows() const { return stored->shape.empty() ? 1 : stored->shape[0]; }
+  int64_t rows() const { return stored->rows(); }
 
   absl::StatusOr<uint64_t> ReadInto(void* out, const std::stop_token& stop) const;
   // INVALID_ARGUMENT unless it is a list of 64-bit integers.

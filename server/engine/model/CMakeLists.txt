@@ -1,7 +1,7 @@
 embag_library(model UNITY
   SOURCES
     farmhash.cc
-    keys.cc
+    key_text.cc
     schema.cc
     shard.cc
   PUBLIC embag::base embag::kernels absl::flat_hash_map

@@ -17,7 +17,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/published.h"
 #include "common/base/quote.h"
-#include "common/base/quote_names.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/model/model_status.h"
 

@@ -7,9 +7,10 @@
 #include <string>
 #include <string_view>
 
-#include "server/engine/model/keys.h"
-
 namespace embag {
+
+// The 64-bit key that stands for `text`: its XXH3-64 hash.
+int64_t KeyOfText(std::string_view text);
 
 // After a table's name, it names the tensor that holds such a list.
 inline constexpr char kKeyTextSuffix[] = ".keys.text";

@@ -6,9 +6,20 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/edit_distance.h"
 #include "common/base/quote.h"
-#include "common/base/quote_names.h"
 
 namespace embag {
+
+std::vector<std::pair<std::string, std::string>> TableSettings::AsText() const {
+  std::vector<std::pair<std::string, std::string>> declared;
+  if (pooling) declared.emplace_back("pooling", Name(*pooling));
+  if (pooling_unknown) declared.emplace_back("pooling", "unknown");
+  if (padding_id) declared.emplace_back("padding_id", absl::StrCat(*padding_id));
+  if (on_missing) declared.emplace_back("on_missing", Name(*on_missing));
+  if (key_type) declared.emplace_back("key_type", Name(*key_type));
+  if (id_mapping) declared.emplace_back("id_mapping", Name(*id_mapping));
+  if (hash_mask) declared.emplace_back("hash_mask", *hash_mask);
+  return declared;
+}
 
 TensorView TableSchema::WithRows(int64_t count) const {
   TensorView resized = tensor;

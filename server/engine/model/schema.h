@@ -9,6 +9,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -16,7 +17,7 @@
 #include "embag/api/results.h"
 #include "embag/kernels/pooling.h"
 #include "embag/kernels/views.h"
-#include "server/engine/model/keys.h"
+#include "server/engine/model/key_text.h"
 #include "server/engine/model/shard.h"
 #include "server/engine/model/usage.h"
 
@@ -38,6 +39,10 @@ struct TableSettings {
   std::optional<IdMapping> modulo() const {
     return id_mapping == IdMapping::kFarmHash ? std::nullopt : id_mapping;
   }
+
+  // The name and value of each setting that is declared, as a file's metadata spells them.
+  // Fingerprints depend on their order.
+  std::vector<std::pair<std::string, std::string>> AsText() const;
 };
 
 // Its settings apply to a feature that names it and does not set its own.

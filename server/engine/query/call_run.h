@@ -1,10 +1,13 @@
 #pragma once
 
+#include <memory>
+
 #include "absl/status/status.h"
 #include "embag/kernels/context.h"
 #include "server/engine/query/plan/calls.h"
 #include "server/engine/query/plan/limits.h"
 #include "server/engine/storage/disk/row_fetch.h"
+#include "server/engine/storage/snapshot.h"
 
 namespace embag {
 
@@ -30,5 +33,24 @@ class CallRun {
   // Those rows are in memory now, unless `context.fetch.must_stream()`.
   virtual absl::Status Compute(const CallContext& context) = 0;
 };
+
+// `snapshot` is one of `model`.
+std::unique_ptr<CallRun> NewRun(const LookupCall& call, const ModelSchema& model,
+                                const Snapshot& snapshot);
+std::unique_ptr<CallRun> NewRun(const ScoreCall& call, const ModelSchema& model,
+                                const Snapshot& snapshot);
+
+// These calls work on one table as a tensor.
+std::unique_ptr<CallRun> NewRun(const GatherCall& call, const Table& table);
+std::unique_ptr<CallRun> NewRun(const GatherNDCall& call, const Table& table);
+std::unique_ptr<CallRun> NewRun(const SampleKeysCall& call, const Table& table);
+std::unique_ptr<CallRun> NewRun(const ReduceRowsCall& call, const Table& table);
+
+// Whether such a call reads the store as one block of memory, and so cannot see the table's
+// overlay. If so, it may run only once Model::IsInPlace holds.
+bool ReadsInPlace(const GatherCall& call, const Table& table);
+bool ReadsInPlace(const ReduceRowsCall& call, const Table& table);
+inline bool ReadsInPlace(const GatherNDCall& /*call*/, const Table& /*table*/) { return true; }
+inline bool ReadsInPlace(const SampleKeysCall& /*call*/, const Table& /*table*/) { return false; }
 
 }  // namespace embag

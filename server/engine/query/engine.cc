@@ -1,15 +1,15 @@
 #include "server/engine/query/engine.h"
 
+#include <functional>
 #include <new>
+#include <type_traits>
 #include <utility>
+#include <variant>
 
 #include "common/base/quote.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
-#include "server/engine/query/lookup.h"
 #include "server/engine/query/plan/tensor_plan.h"
-#include "server/engine/query/score.h"
-#include "server/engine/query/tensor_ops.h"
 
 namespace embag {
 namespace {
@@ -53,10 +53,11 @@ absl::StatusOr<Engine::Reading> Engine::Read(const ModelName& name, CallRecord& 
 absl::Status Engine::RunStep(Running& call,
                              absl::FunctionRef<absl::Status(const CallContext&)> step) const {
   call.caller.record.Begin(CallRecord::kCompute);
-  return RunFor(call.caller, [&](const Context& kernels) {
-    return step({limits(), call.caller, kernels, call.responder, call.answer, call.fetch,
-                 call.reading.is_for_router});
-  });
+  const auto is_abandoned = [&] { return !call.caller.Check().ok(); };
+  const Context kernels{context_.threads, is_abandoned};
+  EMBAG_RETURN_IF_ERROR(step({limits(), call.caller, kernels, call.responder, call.answer,
+                              call.fetch, call.reading.is_for_router}));
+  return call.caller.Check();
 }
 
 absl::Status Engine::Compute(Running& call, const CallContext& context) {
@@ -101,27 +102,20 @@ void Engine::WaitForDisk(const std::shared_ptr<Running>& call) const {
   // The request, an address for each of its ids, and the rows.
   Waiter waiter{.keep_waiting = [&caller] { return caller.Check(); },
                 .bytes = 1 + 2 * caller.record.request_bytes + call->fetch.bytes()};
-  absl::Status waits;
-  if (call->fetch.must_stream()) {
-    waiter.then = [this, call](absl::Status status) {
-      status.ok() ? ComputeAndFinish(*call) : Finish(*call, std::move(status));
-    };
-    waits = disk.streaming.Run(std::move(waiter));
-  } else {
-    waiter.then = [this, call](absl::Status status) {
-      call->responder.Resume([this, call, status = std::move(status)] {
-        status.ok() ? ComputeAndFinish(*call) : Finish(*call, status);
-      });
-    };
-    waits = call->fetch.Start(std::move(waiter), caller.deadline);
-  }
+  const bool streams = call->fetch.must_stream();
+  waiter.then = [this, call, streams](absl::Status status) {
+    auto finish = [this, call, status = std::move(status)] { FinishAfterWait(*call, status); };
+    streams ? finish() : call->responder.Resume(std::move(finish));  // A stream has its own thread.
+  };
+  absl::Status waits = streams ? disk.streaming.Run(std::move(waiter))
+                               : call->fetch.Start(std::move(waiter), caller.deadline);
   if (waits.ok()) return;
   disk.shed_calls.Add(1);
   Finish(*call, std::move(waits));
 }
 
-void Engine::ComputeAndFinish(Running& call) const {
-  absl::Status status;
+void Engine::FinishAfterWait(Running& call, absl::Status status) const {
+  if (!status.ok()) return Finish(call, std::move(status));
   try {
     status = RunStep(call, [&](const CallContext& context) { return Compute(call, context); });
   } catch (const std::bad_alloc&) {
@@ -130,21 +124,14 @@ void Engine::ComputeAndFinish(Running& call) const {
   Finish(call, std::move(status));
 }
 
-void Engine::RunOnModel(const auto& call, const Caller& caller, Responder& responder) const {
-  absl::StatusOr<Reading> reading = Read(ModelOf(call, caller), caller.record);
-  if (!reading.ok()) return responder.Finish(reading.status());
-  std::unique_ptr<CallRun> run = NewRun(call, *reading->model, *reading->snapshot);
-  Start(*std::move(reading), std::move(run), caller, responder);
-}
-
-template <class Call>
-void Engine::RunOnTable(const Call& call, const Caller& caller, Responder& responder) const {
-  absl::StatusOr<Reading> reading = Read(ModelOf(call, caller), caller.record);
-  const auto schema = reading.ok() ? reading->model->FindTable(call.table) : reading.status();
+void Engine::RunOnTable(const auto& call, Reading reading, const Caller& caller,
+                        Responder& responder) const {
+  Model& model = *reading.model;
+  const auto schema = model.FindTable(call.table);
   if (!schema.ok()) return responder.Finish(schema.status());
-  Model& model = *reading->model;
-  const Table& table = reading->snapshot->table(**schema);
-  auto finish = [&, reading = *std::move(reading)]() mutable {
+  const Table& table = reading.snapshot->table(**schema);
+
+  auto finish = [&, reading = std::move(reading)]() mutable {
     const absl::Status wanted = caller.Check();  // That is the other way in which a wait ends.
     if (!wanted.ok()) return responder.Finish(wanted);
     Start(std::move(reading), NewRun(call, table), caller, responder);
@@ -157,28 +144,18 @@ void Engine::RunOnTable(const Call& call, const Caller& caller, Responder& respo
   if (!waits.ok()) responder.Finish(waits);
 }
 
-void Engine::Run(const LookupCall& call, const Caller& caller, Responder& responder) const {
-  RunOnModel(call, caller, responder);
-}
-
-void Engine::Run(const ScoreCall& call, const Caller& caller, Responder& responder) const {
-  RunOnModel(call, caller, responder);
-}
-
-void Engine::Run(const GatherCall& call, const Caller& caller, Responder& responder) const {
-  RunOnTable(call, caller, responder);
-}
-
-void Engine::Run(const GatherNDCall& call, const Caller& caller, Responder& responder) const {
-  RunOnTable(call, caller, responder);
-}
-
-void Engine::Run(const SampleKeysCall& call, const Caller& caller, Responder& responder) const {
-  RunOnTable(call, caller, responder);
-}
-
-void Engine::Run(const ReduceRowsCall& call, const Caller& caller, Responder& responder) const {
-  RunOnTable(call, caller, responder);
+void Engine::Run(AnyCall call, const Caller& caller, Responder& responder) const {
+  const auto run = [&]<class Call>(std::reference_wrapper<const Call> request) {
+    absl::StatusOr<Reading> reading = Read(ModelOf(request.get(), caller), caller.record);
+    if (!reading.ok()) return responder.Finish(reading.status());
+    if constexpr (std::is_same_v<Call, LookupCall> || std::is_same_v<Call, ScoreCall>) {
+      std::unique_ptr<CallRun> steps = NewRun(request.get(), *reading->model, *reading->snapshot);
+      Start(*std::move(reading), std::move(steps), caller, responder);
+    } else {
+      RunOnTable(request.get(), *std::move(reading), caller, responder);
+    }
+  };
+  std::visit(run, call);
 }
 
 }  // namespace embag

@@ -14,21 +14,16 @@ namespace embag {
 // a router's calls, as shard_service.proto describes them.
 class Engine final : public Backend {
  public:
-  // `catalog` must outlive it.
+  // `catalog` and the threads of `context` must outlive it.
   Engine(const Catalog& catalog, const Limits& limits, const Context& context)
-      : Backend(limits, context), catalog_(catalog) {}
+      : Backend(limits), catalog_(catalog), context_(context) {}
 
   ModelList ListModels() const override { return catalog_.List(); }
   void NoteVersion(std::string_view model, uint64_t version, CallRecord& record) const override {
     record.NoteVersion(catalog_, model, version, catalog_.Find(model, version));
   }
 
-  void Run(const LookupCall& call, const Caller& caller, Responder& responder) const override;
-  void Run(const ScoreCall& call, const Caller& caller, Responder& responder) const override;
-  void Run(const GatherCall& call, const Caller& caller, Responder& responder) const override;
-  void Run(const GatherNDCall& call, const Caller& caller, Responder& responder) const override;
-  void Run(const SampleKeysCall& call, const Caller& caller, Responder& responder) const override;
-  void Run(const ReduceRowsCall& call, const Caller& caller, Responder& responder) const override;
+  void Run(AnyCall call, const Caller& caller, Responder& responder) const override;
 
  private:
   // What a call reads, and keeps in memory meanwhile.
@@ -53,17 +48,17 @@ class Engine final : public Backend {
   void Start(Reading reading, std::unique_ptr<CallRun> run, const Caller& caller,
              Responder& responder) const;
   void WaitForDisk(const std::shared_ptr<Running>& call) const;
-  void ComputeAndFinish(Running& call) const;
+  void FinishAfterWait(Running& call, absl::Status status) const;
   static void Finish(Running& call, absl::Status status);
 
   static absl::Status Compute(Running& call, const CallContext& context);
   absl::Status RunStep(Running& call,
                        absl::FunctionRef<absl::Status(const CallContext&)> step) const;
-  void RunOnModel(const auto& call, const Caller& caller, Responder& responder) const;
-  template <class Call>
-  void RunOnTable(const Call& call, const Caller& caller, Responder& responder) const;
+  void RunOnTable(const auto& call, Reading reading, const Caller& caller,
+                  Responder& responder) const;
 
   const Catalog& catalog_;
+  const Context context_;
 };
 
 }  // namespace embag

@@ -1,11 +1,10 @@
-#include "server/engine/query/lookup.h"
-
 #include <optional>
 #include <vector>
 
 #include "embag/kernels/pool.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/query/bag_resolver.h"
+#include "server/engine/query/call_run.h"
 #include "server/engine/query/plan/lookup_outputs.h"
 #include "server/engine/query/plan/lookup_plan.h"
 

@@ -1,5 +1,3 @@
-#include "server/engine/query/score.h"
-
 #include <algorithm>
 #include <functional>
 #include <iterator>
@@ -15,7 +13,7 @@
 #include "embag/kernels/element/row_format.h"
 #include "embag/kernels/score.h"
 #include "embag/kernels/status_macros.h"
-#include "server/engine/query/lookup.h"
+#include "server/engine/query/call_run.h"
 #include "server/engine/query/plan/row_ids.h"
 #include "server/engine/query/plan/score_plan.h"
 #include "server/engine/storage/disk/row_stream.h"
@@ -80,11 +78,8 @@ std::optional<cuda::RowRun> RunOf(const Table& table, const Table* bias) {
 // A bias table's values. One that it lacks is 0.
 class Biases {
  public:
-  // With `context`, its rows are still to be read from the disk.
-  Biases(const Table& table, const Context* context) : table_(table) {
-    if (context != nullptr)
-      stream_.emplace(*table.store->on_disk(), FetchMode::kLargeLookup, *context);
-  }
+  Biases(const Table& table, const Context& context)
+      : table_(table), stream_(*table.store, FetchMode::kLargeLookup, context) {}
 
   std::vector<float> Read(std::span<RowAddress> rows) {
     std::vector<float> biases(rows.size());
@@ -92,10 +87,10 @@ class Biases {
       failure_.Update(ReadFromDevice(rows, biases));
       return biases;
     }
-    const size_t step = stream_ ? stream_->window_rows() : rows.size();
+    const size_t step = stream_.window_rows();
     for (size_t first = 0; first < rows.size(); first += step) {
       const std::span some = rows.subspan(first, std::min(step, rows.size() - first));
-      if (stream_) stream_->Fetch(some);
+      stream_.Fetch(some);
       VisitRowFormat(table_.schema->layout, [&]<class Format>(std::type_identity<Format>) {
         for (size_t i = 0; i < some.size(); ++i) {
           if (some[i] != &kNoRow) biases[first + i] = Convert<float>(Format(some[i], 1)[0]);
@@ -105,7 +100,9 @@ class Biases {
     return biases;
   }
 
-  absl::Status status() const { return stream_ ? stream_->status() : failure_.status(); }
+  absl::Status status() const {
+    return table_.store->on_host() ? stream_.status() : failure_.status();
+  }
 
  private:
   absl::Status ReadFromDevice(std::span<RowAddress> rows, std::span<float> biases) const {
@@ -122,7 +119,7 @@ class Biases {
 
   const Table& table_;
   FirstFailure failure_;
-  std::optional<RowStream> stream_;
+  RowStream stream_;
 };
 
 // Two copies of the queries, the lists of a ScoreRun, and each result twice as a match and in the
@@ -210,10 +207,10 @@ class ScoreRun final : public CallRun {
     };
     std::optional<Biases> biases;
     std::optional<RowStream> stream;
-    if (bias_ != nullptr) biases.emplace(*bias_, streams(bias_) ? &context.kernels : nullptr);
+    if (bias_ != nullptr) biases.emplace(*bias_, context.kernels);
     if (streams(table_)) {
       const FetchMode mode = call_.candidates ? FetchMode::kLargeLookup : FetchMode::kScan;
-      stream.emplace(*table_->store->on_disk(), mode, context.kernels);
+      stream.emplace(*table_->store, mode, context.kernels);
     }
     const Context one_thread{.is_abandoned = context.kernels.is_abandoned};
     const Source source = stream ? Source{stream->context(), &*stream}

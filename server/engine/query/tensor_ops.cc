@@ -1,5 +1,3 @@
-#include "server/engine/query/tensor_ops.h"
-
 #include <algorithm>
 #include <cstddef>
 #include <optional>
@@ -10,6 +8,7 @@
 #include "embag/kernels/gather_nd.h"
 #include "embag/kernels/row_reduce.h"
 #include "embag/kernels/status_macros.h"
+#include "server/engine/query/call_run.h"
 #include "server/engine/query/plan/row_ids.h"
 #include "server/engine/query/plan/tensor_plan.h"
 
@@ -20,9 +19,6 @@ namespace {
 // the store gives another row in its place, and the overlay's is then put there.
 absl::Status GatherThroughOverlay(const Table& table, std::span<const int64_t> indices,
                                   const GatherPlan& plan, const Context& context) {
-  EMBAG_ASSIGN_OR_RETURN(const GatherGeometry geometry,
-                         MakeGatherGeometry(table.store->tensor().shape, plan.indices.shape, 0));
-  EMBAG_RETURN_IF_ERROR(CheckGatherIndices(geometry, plan.indices));
   const auto changed = [&](int64_t i) { return table.overlay.Find(WrapIndex(i, table.rows)); };
   if (const auto other = std::ranges::find(indices, nullptr, changed); other != indices.end()) {
     std::vector<int64_t> unchanged(indices.begin(), indices.end());
@@ -102,27 +98,12 @@ absl::Status ReduceInKeyOrder(const Table& table, const ReduceRowsCall& call,
 bool PicksRows(const GatherCall& call, const Table& table) { return !ReadsInPlace(call, table); }
 bool PicksRows(const GatherNDCall& call, const Table& /*table*/) { return call.batch_dims == 0; }
 
-// Returns how many indices a tuple has.
-absl::StatusOr<int64_t> CheckIndexValues(const GatherCall& call, const Shape& data,
-                                         const TensorView& indices) {
-  EMBAG_ASSIGN_OR_RETURN(const auto geometry, MakeGatherGeometry(data, indices.shape, call.axis));
-  EMBAG_RETURN_IF_ERROR(CheckGatherIndices(geometry, indices));
-  return 1;
-}
-
-absl::StatusOr<int64_t> CheckIndexValues(const GatherNDCall& call, const Shape& data,
-                                         const TensorView& indices) {
-  EMBAG_ASSIGN_OR_RETURN(const auto geometry,
-                         MakeGatherNDGeometry(data, indices.shape, call.batch_dims));
-  EMBAG_RETURN_IF_ERROR(CheckGatherNDIndices(geometry, data, indices));
-  return geometry.depth;
-}
-
 absl::Status GatherInStore(const GatherCall& call, const Table& table, const GatherPlan& plan,
                            const Context& context) {
   if (table.overlay.empty() || ReadsInPlace(call, table)) {
     return table.store->Gather(plan.indices, call.axis, plan.output, context);
   }
+  EMBAG_RETURN_IF_ERROR(CheckIndexValues(call, table.store->tensor().shape, plan.indices).status());
   return GatherThroughOverlay(table, call.indices, plan, context);
 }
 

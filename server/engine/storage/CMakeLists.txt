@@ -14,7 +14,6 @@ embag_library(storage UNITY
     disk/waiting_calls.cc
     gpu_store.cc
     host_memory.cc
-    host_store.cc
     key_index.cc
     key_texts.cc
     model.cc

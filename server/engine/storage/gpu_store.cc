@@ -73,7 +73,7 @@ class GpuStore final : public RowStore {
     Traffic traffic{.read_bytes = bytes()};
     if (rows) {
       traffic.upload_bytes = static_cast<int64_t>(rows->size_bytes());
-      traffic.read_bytes = std::ssize(*rows) * AsTable(tensor())->layout.row_bytes();
+      traffic.read_bytes = std::ssize(*rows) * row_bytes();
     }
     for (const auto& [reduction, out] : outputs) {
       traffic.download_bytes += *ByteCount(out.dtype, out.shape);

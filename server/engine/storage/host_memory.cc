@@ -61,8 +61,9 @@ absl::Status HostMemory::CheckRoomForUpdates(int64_t more_bytes, int64_t reserve
 }
 
 absl::StatusOr<TableMemory> HostMemory::Allocate(int64_t bytes) {
-  EMBAG_ASSIGN_OR_RETURN(const std::vector<TableMemory> blocks, Allocate({&bytes, 1}));
-  return blocks.front();
+  EMBAG_ASSIGN_OR_RETURN(Lease lease, Take(bytes));
+  EMBAG_ASSIGN_OR_RETURN(TableMemory memory, AllocateBlock(bytes));
+  return Leased(std::move(memory), std::move(lease));
 }
 
 absl::StatusOr<std::vector<TableMemory>> HostMemory::Allocate(std::span<const int64_t> sizes) {

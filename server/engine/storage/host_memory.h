@@ -36,7 +36,7 @@ class HostMemory {
   // These fail with RESOURCE_EXHAUSTED past the limit. They may wait for calls that are reading the
   // cache, so such a call must not use them.
   absl::StatusOr<Lease> Take(int64_t bytes);
-  // As AllocateTableMemory, for what a load needs.
+  // Take, and then AllocateTableMemory or AllocateBlock. These are for what a load needs.
   absl::StatusOr<std::vector<TableMemory>> Allocate(std::span<const int64_t> sizes);
   absl::StatusOr<TableMemory> Allocate(int64_t bytes);
   // As Take and AllocateBlock, for what a table gains from updates.

@@ -27,6 +27,13 @@ class KeyIndex final : public RowIndex {
   // Keys to prefetch: enough to keep the core's line fill buffers busy. 8 to 32 measure alike.
   static constexpr size_t kAhead = 16;
 
+  // Two rounds of multiplying and mixing, so that strided keys spread like random ones.
+  static uint64_t Hash(uint64_t key) {
+    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+    key = (key ^ key >> 32) * kGoldenRatio;
+    return (key ^ key >> 29) * kGoldenRatio;
+  }
+
   // 19.2 bytes for each key.
   static int64_t BytesFor(int64_t keys) { return BucketsFor(keys) * sizeof(Bucket); }
 
@@ -146,12 +153,8 @@ class KeyIndex final : public RowIndex {
   // Two thirds full, at which one key in fourteen is not in its own bucket.
   static int64_t BucketsFor(int64_t keys) { return keys * 3 / 10 + 1; }
 
-  // Two rounds of multiplying and mixing, so that strided keys spread like random ones.
   size_t HomeOf(uint64_t key) const {
-    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-    key = (key ^ key >> 32) * kGoldenRatio;
-    key = (key ^ key >> 29) * kGoldenRatio;
-    return absl::Uint128High64(absl::uint128(key) * buckets_.size());
+    return absl::Uint128High64(absl::uint128(Hash(key)) * buckets_.size());
   }
 
   size_t After(size_t bucket) const { return bucket + 1 == buckets_.size() ? 0 : bucket + 1; }

@@ -7,7 +7,6 @@
 
 #include "embag/kernels/status_macros.h"
 #include "server/engine/model/key_text.h"
-#include "server/engine/model/keys.h"
 
 namespace embag {
 

@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "embag/kernels/gather.h"
+#include "embag/kernels/gather_nd.h"
 #include "embag/kernels/status_macros.h"
 
 namespace embag {
@@ -74,6 +76,42 @@ int64_t RowStore::TakeRow() {
   const int64_t row = released_.back();
   released_.pop_back();
   return row;
+}
+
+absl::StatusOr<TableMemory> RowStore::Allocate(int64_t bytes) {
+  return memory().AllocateForUpdates(bytes);
+}
+
+absl::Status RowStore::Write(std::span<const RowWrite> writes) {
+  for (const RowWrite& write : writes) std::ranges::copy(write.from, write.to);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const void>> RowStore::Stage(std::span<const std::byte> rows) {
+  return std::shared_ptr<const void>(TableMemory(), rows.data());
+}
+
+absl::Status RowStore::Pool(std::span<const PoolTask> tasks, std::span<const PoolTask> on_host,
+                            const Context& context) const {
+  embag::Pool(tasks, context);
+  embag::Pool(on_host, context);
+  return absl::OkStatus();
+}
+
+absl::Status RowStore::Gather(const TensorView& indices, int64_t axis, const MutableTensorView& out,
+                              const Context& context) const {
+  return embag::Gather(tensor(), indices, axis, out, context);
+}
+
+absl::Status RowStore::GatherND(const TensorView& indices, int64_t batch_dims,
+                                const MutableTensorView& out, const Context& context) const {
+  return embag::GatherND(tensor(), indices, batch_dims, out, context);
+}
+
+absl::Status RowStore::Reduce(std::optional<std::span<const RowAddress>> rows, int64_t axis,
+                              std::span<const ReduceOutput> outputs, const Context& context) const {
+  return rows ? RowReduce(tensor(), *rows, axis, outputs, context)
+              : RowReduce(tensor(), axis, outputs, context);
 }
 
 absl::Status RowStore::Score(std::span<const cuda::ScoreJob> jobs, const Context& context) const {

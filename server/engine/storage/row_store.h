@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -40,8 +41,8 @@ struct LoadedRows {
   HostMemory* host_memory = &HostMemory::Unlimited();  // For all that the table gains later.
 };
 
-// Where one table's rows live. It turns row numbers into addresses that its own kernels can read,
-// and writes rows. A new place for rows is one more subclass.
+// Holds one table's rows in the host's memory. It turns row numbers into addresses that its kernels
+// can read, and writes rows. Subclasses keep the rows on a GPU or on disk.
 //
 // The const functions are thread-safe. The others are for one thread at a time, beside any readers.
 class RowStore {
@@ -51,20 +52,24 @@ class RowStore {
     std::span<const std::byte> from;  // On the host.
   };
 
+  explicit RowStore(LoadedRows loaded)
+      : RowStore(std::move(loaded), {.on_host = true, .page_bytes = 4096}) {}
   virtual ~RowStore() = default;
 
   // The loaded rows. Those of inserted keys lie elsewhere, and are numbered on from these.
   const TensorView& tensor() const { return loaded_.tensor; }
   const void* default_row() const { return loaded_.default_row.get(); }
-  // Of memory.
-  virtual int64_t bytes() const { return loaded_.bytes + spare_rows_ * rows_.layout.row_bytes(); }
+  int64_t loaded_rows() const { return rows_.rows; }
+  int64_t row_bytes() const { return rows_.layout.row_bytes(); }
+  // The memory that it takes.
+  virtual int64_t bytes() const { return loaded_.bytes + spare_rows_ * row_bytes(); }
   HostMemory& memory() const { return *loaded_.host_memory; }
   // Whether the host's kernels read its rows.
   bool on_host() const { return on_host_; }
   // Not null if they must first be fetched.
   virtual const DiskStore* on_disk() const { return nullptr; }
   // "cpu", "cuda:N" or "disk".
-  virtual std::string device() const = 0;
+  virtual std::string device() const { return "cpu"; }
   // Called once, before it is served.
   virtual void SetSchema(const TableSchema& /*schema*/) {}
 
@@ -87,22 +92,21 @@ class RowStore {
   virtual absl::Status ReserveWrites(const WriteCounts& /*rows*/, HostMemory& /*for_indexes*/) {
     return absl::OkStatus();
   }
-  virtual absl::Status Write(std::span<const RowWrite> writes) = 0;
+  virtual absl::Status Write(std::span<const RowWrite> writes);
   // Lets the kernels read `rows` before they are written. `rows` must outlive the result.
-  virtual absl::StatusOr<std::shared_ptr<const void>> Stage(std::span<const std::byte> rows) = 0;
+  virtual absl::StatusOr<std::shared_ptr<const void>> Stage(std::span<const std::byte> rows);
 
   // These have the contracts of their namesakes in kernels/, and are UNAVAILABLE if the device has
   // failed. Pool takes the tasks of any tables on this store's device, and the call's others.
   virtual absl::Status Pool(std::span<const PoolTask> tasks, std::span<const PoolTask> on_host,
-                            const Context& context) const = 0;
+                            const Context& context) const;
   virtual absl::Status Gather(const TensorView& indices, int64_t axis, const MutableTensorView& out,
-                              const Context& context) const = 0;
+                              const Context& context) const;
   virtual absl::Status GatherND(const TensorView& indices, int64_t batch_dims,
-                                const MutableTensorView& out, const Context& context) const = 0;
+                                const MutableTensorView& out, const Context& context) const;
   // Without `rows`, of all of tensor().
   virtual absl::Status Reduce(std::optional<std::span<const RowAddress>> rows, int64_t axis,
-                              std::span<const ReduceOutput> outputs,
-                              const Context& context) const = 0;
+                              std::span<const ReduceOutput> outputs, const Context& context) const;
   // Only a store that is not on the host takes a job with a run.
   virtual absl::Status Score(std::span<const cuda::ScoreJob> jobs, const Context& context) const;
 
@@ -111,17 +115,15 @@ class RowStore {
 
  protected:
   struct Traits {
-    bool on_host = true;
-    int64_t page_bytes = 0;  // The least that is worth allocating.
+    bool on_host;
+    int64_t page_bytes;  // The least that is worth allocating.
   };
-
-  static constexpr int64_t kHostPageBytes = 4096;
 
   RowStore(LoadedRows loaded, const Traits& traits);
 
   const LoadedRows& loaded() const { return loaded_; }
 
-  virtual absl::StatusOr<TableMemory> Allocate(int64_t bytes) = 0;
+  virtual absl::StatusOr<TableMemory> Allocate(int64_t bytes);
 
  private:
   // A table of many gigabytes cannot be moved to make it longer, so it gains chunks. Their size

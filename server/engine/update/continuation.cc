@@ -12,8 +12,8 @@ std::string ContinuationKey(const char* field) { return absl::StrCat("embag.cont
 
 std::optional<Continuation> Continuation::Read(const FileHeader& header) {
   const auto get = [&](const char* field) {
-    const auto found = header.metadata.find(ContinuationKey(field));
-    return found == header.metadata.end() ? "" : found->second;
+    const std::string* value = header.FindMetadata(ContinuationKey(field));
+    return value == nullptr ? "" : *value;
   };
   Continuation read{.fingerprint = get("fingerprint"), .log = get("log")};
   read.own_fingerprint = get("as");

@@ -30,7 +30,7 @@ class DeltaReader {
 
   absl::StatusOr<std::vector<TableChange>> Read() && {
     EMBAG_RETURN_IF_ERROR(CheckFormat(file_));
-    EMBAG_RETURN_IF_ERROR(Annotate(Quote(file_.path().native()), CheckHeader()));
+    EMBAG_RETURN_IF_ERROR(Annotate(Quote(file_.path()), CheckHeader()));
     std::map<std::string, const StoredTensor*> tensors;
     for (const StoredTensor& tensor : file_.header().tensors) tensors[tensor.name] = &tensor;
     // A table's name sorts before that of its keys, which are taken out when it is reached.
@@ -52,11 +52,6 @@ class DeltaReader {
   }
 
  private:
-  const std::string* Metadata(const std::string& key) const {
-    const auto found = file_.header().metadata.find(key);
-    return found == file_.header().metadata.end() ? nullptr : &found->second;
-  }
-
   absl::Status AddToHash(const TensorSource& source, const absl::StatusOr<uint64_t>& read) const {
     if (!read.ok() || hash_ == nullptr) return read.status();
     *hash_ = KeyOfText(absl::StrCat(*hash_, " ", *read, " ", source.stored->name));
@@ -70,7 +65,7 @@ class DeltaReader {
           absl::StrCat("tensor ", Quote(header.skipped[0].name), " has the type ",
                        Quote(header.skipped[0].dtype), ", which embag lacks"));
     }
-    const std::string* fingerprint = Metadata("embag.fingerprint");
+    const std::string* fingerprint = header.FindMetadata("embag.fingerprint");
     if (fingerprint != nullptr && !absl::EqualsIgnoreCase(*fingerprint, model_.fingerprint())) {
       return absl::FailedPreconditionError(
           absl::StrCat("it was made for the fingerprint ", Quote(*fingerprint), ", but version ",
@@ -89,11 +84,10 @@ class DeltaReader {
   }
 
   absl::StatusOr<const TableSchema*> FindTable(std::string_view name) const {
-    const std::string file = Quote(file_.path().native());
-    absl::StatusOr<const TableSchema*> table = model_.FindTable(name);
-    if (!table.ok()) return Annotate(file, table.status());
-    const std::string* base = Metadata((*table)->name + ".base_xxh3");
-    const std::string held = HashToString((*table)->file_hash);
+    const std::string file = Quote(file_.path());
+    EMBAG_ASSIGN_OR_RETURN(const TableSchema* table, Annotate(file, model_.FindTable(name)));
+    const std::string* base = file_.header().FindMetadata(table->name + ".base_xxh3");
+    const std::string held = HashToString(table->file_hash);
     if (base == nullptr || absl::EqualsIgnoreCase(*base, held)) return table;
     return absl::FailedPreconditionError(
         absl::StrCat(file, ": it was made for other contents of table ", Quote(name),
@@ -111,9 +105,8 @@ class DeltaReader {
     name.remove_suffix(kEraseSuffix.size());
     EMBAG_ASSIGN_OR_RETURN(const TableSchema* table, FindTable(name));
     EMBAG_ASSIGN_OR_RETURN(const std::vector<int64_t> ids, ReadIds(source));
-    absl::StatusOr<TableChange> change = CheckChange(*table, ids, std::nullopt);
-    if (!change.ok()) return Annotate(source.Where(), change.status());
-    erased_.push_back(*std::move(change));
+    EMBAG_ASSIGN_OR_RETURN(erased_.emplace_back(),
+                           Annotate(source.Where(), CheckChange(*table, ids, std::nullopt)));
     return absl::OkStatus();
   }
 
@@ -143,7 +136,7 @@ class DeltaReader {
                        ", but there are ", ids.size(), " keys for it"));
     }
     // Rows of different encodings can have the same length.
-    const std::string* encoding = Metadata(stored.name + ".encoding");
+    const std::string* encoding = file_.header().FindMetadata(stored.name + ".encoding");
     if (encoding != nullptr && *encoding != Name(table->tensor.encoding)) {
       return absl::InvalidArgumentError(absl::StrCat(rows.Where(), " is encoded as ",
                                                      Quote(*encoding), ", but the table as ",
@@ -151,11 +144,9 @@ class DeltaReader {
     }
     const auto add = [&](int64_t first, std::span<std::byte> block) -> absl::Status {
       TensorView view{block.data(), stored.dtype, stored.shape};
-      if (stored.bytes != 0) view.shape[0] = std::ssize(block) / (stored.bytes / rows.rows());
-      EMBAG_ASSIGN_OR_RETURN(
-          TableChange change,
-          CheckChange(*table, std::span(ids).subspan(first, view.shape[0]), view, first));
-      set_.push_back(std::move(change));
+      if (stored.bytes != 0) view.shape[0] = std::ssize(block) / stored.row_bytes();
+      const std::span own_ids = std::span(ids).subspan(first, view.shape[0]);
+      EMBAG_ASSIGN_OR_RETURN(set_.emplace_back(), CheckChange(*table, own_ids, view, first));
       return absl::OkStatus();
     };
     EMBAG_RETURN_IF_ERROR(stored.bytes == 0 ? Annotate(rows.Where(), add(0, {}))

@@ -30,7 +30,7 @@ absl::Status ReadErasureFile(const TensorFile& file, Erasures& erasures) {
   EMBAG_RETURN_IF_ERROR(CheckFormat(file));
   const auto refusal = [&] {
     return absl::InvalidArgumentError(
-        Quote(file.path().native()) +
+        Quote(file.path()) +
         ": an erasure is a .safetensors file whose tensors are all int64 lists named TABLE.erase");
   };
   if (!absl::EqualsIgnoreCase(file.path().extension().native(), ".safetensors") ||
@@ -87,7 +87,7 @@ absl::StatusOr<std::filesystem::path> WriteErasure(const std::filesystem::path& 
   Hasher hasher;
   hasher.Add(std::as_bytes(ids));
   const StoredTensor tensor{name, DataType::kInt64, {std::ssize(ids)}};
-  const std::string preamble = SafetensorsPreamble(
+  std::string contents = SafetensorsPreamble(
       {&tensor, 1}, {{"embag.format", "1"}, {name + ".xxh3", HashToString(hasher.hash())}});
   // Named by its contents, so that writers need no lock, and a command can be repeated.
   hasher.Add(std::as_bytes(std::span(name)));
@@ -100,11 +100,8 @@ absl::StatusOr<std::filesystem::path> WriteErasure(const std::filesystem::path& 
       std::ignore = chown(erased.c_str(), -1, model.st_gid);
   }
   EMBAG_RETURN_IF_ERROR(SyncFolder(erased.parent_path()));
-  StagedFile file(path);
-  EMBAG_RETURN_IF_ERROR(file.Open(preamble.size() + ids.size_bytes(), {&like, 1}));
-  EMBAG_RETURN_IF_ERROR(file.Write(std::as_bytes(std::span(preamble))));
-  EMBAG_RETURN_IF_ERROR(file.Write(std::as_bytes(ids)));
-  EMBAG_RETURN_IF_ERROR(file.Commit());
+  contents.append(reinterpret_cast<const char*>(ids.data()), ids.size_bytes());
+  EMBAG_RETURN_IF_ERROR(WriteFile(path, contents, {&like, 1}));
   return path;
 }
 

@@ -146,7 +146,7 @@ absl::StatusOr<LogHead> LogFile::ReadHead() const {
   uint64_t offset = head.end;
   const auto extend = [&](const LogRecord& record) {
     if (record.info.from != head.position) return Damaged(offset);
-    offset += RecordBytes(record.ids.size(), 0) + record.rows.size() + record.key_text.size();
+    offset += record.bytes();
     if (record.info.last != 0)
       head = {offset, record.info.to, head.stale_bytes + offset - head.end};
     return absl::OkStatus();

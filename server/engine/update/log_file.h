@@ -34,7 +34,11 @@ struct RecordInfo {
   uint16_t last = 0;  // Whether it completes its update.
 };
 
+// The size in the file of a record with this many ids, apart from its keys' text.
+uint64_t RecordBytes(uint64_t ids, uint64_t row_bytes);
+
 struct LogRecord {
+  uint64_t bytes() const { return RecordBytes(ids.size(), 0) + rows.size() + key_text.size(); }
   std::span<const std::byte> Row(size_t i) const {
     return std::span(rows).subspan(i * (rows.size() / ids.size()), rows.size() / ids.size());
   }
@@ -86,9 +90,6 @@ class LogFile {
 
   int descriptor_;
 };
-
-// The bytes that a record's `ids` take in the file, with rows of `row_bytes`.
-uint64_t RecordBytes(uint64_t ids, uint64_t row_bytes);
 
 using RowFilter = absl::FunctionRef<bool(uint32_t table, int64_t id)>;
 

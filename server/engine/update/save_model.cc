@@ -50,39 +50,23 @@ struct FileContents {
 };
 
 // All of a dense table's rows, or those that are `picked`.
-void EmitRows(const Table& table, const std::vector<RowAddress>* picked, FileContents& contents,
-              ByteSink sink) {
+void EmitRows(const Table& table, RowStream::Picked picked, FileContents& contents, ByteSink sink) {
   const auto emit = [&](int64_t /*first*/, const TensorView& block) {
     sink({static_cast<RowAddress>(block.data), static_cast<size_t>(*StoredBytes(block))});
     return absl::OkStatus();
   };
-  if (const DiskStore* const store = table.store->on_disk()) {
-    RowStream rows = picked != nullptr
-                         ? RowStream(*store, *picked, FetchMode::kScan, contents.context)
-                         : RowStream(*store, FetchMode::kScan, contents.context);
-    return contents.read.Update(rows.ForEachBlock(emit));
-  }
-  if (picked == nullptr) return emit(0, table.store->tensor()).IgnoreError();
-  const size_t row_bytes = table.schema->layout.row_bytes();
-  for (const RowAddress row : *picked) sink({row, row_bytes});
+  RowStream rows(*table.store, FetchMode::kScan, contents.context, picked);
+  contents.read.Update(rows.ForEachBlock(emit));
 }
 
 void AddSettings(const TableSchema& table, std::map<std::string, std::string>& metadata) {
-  const TableSettings& settings = table.settings;
-  const auto set = [&](const char* suffix, const auto& value) {
-    metadata[table.name + suffix] = absl::StrCat(value);
-  };
-  if (settings.pooling) set(".pooling", Name(*settings.pooling));
-  if (settings.pooling_unknown) set(".pooling", "unknown");
-  if (settings.padding_id) set(".padding_id", *settings.padding_id);
-  if (settings.on_missing) set(".on_missing", Name(*settings.on_missing));
-  if (settings.key_type) set(".key_type", Name(*settings.key_type));
-  if (settings.id_mapping) set(".id_mapping", Name(*settings.id_mapping));
-  if (settings.hash_mask) set(".hash_mask", *settings.hash_mask);
-  if (settings.id_mapping == IdMapping::kFarmHash) metadata["embag.format"] = "2";
+  for (const auto& [name, value] : table.settings.AsText()) {
+    metadata[absl::StrCat(table.name, ".", name)] = value;
+  }
+  if (table.settings.id_mapping == IdMapping::kFarmHash) metadata["embag.format"] = "2";
   if (table.tensor.encoding == Encoding::kPlain) return;
-  set(".encoding", Name(table.tensor.encoding));
-  set(".width", table.layout.width);
+  metadata[table.name + ".encoding"] = Name(table.tensor.encoding);
+  metadata[table.name + ".width"] = absl::StrCat(table.layout.width);
 }
 
 absl::Status AddTable(const Table& table, FileContents& contents, TableHashes& hashes) {
@@ -97,8 +81,9 @@ absl::Status AddTable(const Table& table, FileContents& contents, TableHashes& h
   Shape shape = schema.WithRows(table.rows).shape;
   if (!plain) shape[1] = schema.layout.row_bytes();
   if (!schema.keyed) {
-    hashes.values = contents.Add(schema.name, dtype, shape,
-                                 [&](ByteSink sink) { EmitRows(table, nullptr, contents, sink); });
+    hashes.values = contents.Add(schema.name, dtype, shape, [&](ByteSink sink) {
+      EmitRows(table, std::nullopt, contents, sink);
+    });
     return contents.read;
   }
 
@@ -124,7 +109,7 @@ absl::Status AddTable(const Table& table, FileContents& contents, TableHashes& h
       [keys = std::move(keys)](ByteSink sink) { sink(std::as_bytes(std::span(keys))); });
   hashes.values = contents.Add(
       schema.name, dtype, shape,
-      [&, rows = std::move(rows)](ByteSink sink) { EmitRows(table, &rows, contents, sink); });
+      [&, rows = std::move(rows)](ByteSink sink) { EmitRows(table, rows, contents, sink); });
   return contents.read;
 }
 

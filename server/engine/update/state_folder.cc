@@ -29,23 +29,14 @@ constexpr int kStateFormat = 2;
 constexpr auto kPauseAfterFailedCompaction = std::chrono::seconds(10);
 
 absl::StatusOr<int> ReadStateFormat(const fs::path& folder) {
-  const absl::StatusOr<InputFile> file = InputFile::Open(folder / "format");
-  if (!file.ok()) return Annotate("its file \"format\"", file.status());
-  EMBAG_ASSIGN_OR_RETURN(const std::string text,
-                         file->ReadString(0, std::min<int64_t>(file->size(), 32)));
+  EMBAG_ASSIGN_OR_RETURN(const InputFile file,
+                         Annotate("its file \"format\"", InputFile::Open(folder / "format")));
+  EMBAG_ASSIGN_OR_RETURN(const std::string text, file.ReadStart(32));
   if (int format = 0; absl::SimpleAtoi(text, &format) && format >= 1 && format <= kStateFormat) {
     return format;
   }
   return absl::UnimplementedError(absl::StrCat(
       "its format is ", Quote(text), ", but this release reads formats 1 to ", kStateFormat));
-}
-
-absl::Status WriteStateFormat(const fs::path& folder, const fs::path& as_private_as) {
-  const std::string text = absl::StrCat(kStateFormat, "\n");
-  StagedFile file(folder / "format");
-  EMBAG_RETURN_IF_ERROR(file.Open(text.size(), {&as_private_as, 1}));
-  EMBAG_RETURN_IF_ERROR(file.Write(std::as_bytes(std::span(text))));
-  return file.Commit();
 }
 
 // What a crash left of the files that this folder's code stages.
@@ -68,7 +59,7 @@ bool Holds(const UpdateLog& log, const std::string& fingerprint) {
 absl::StatusOr<std::unique_ptr<StateFolder>> StateFolder::Open(const fs::path& path,
                                                                Options options) {
   std::unique_ptr<StateFolder> folder(new StateFolder(path, std::move(options)));
-  EMBAG_RETURN_IF_ERROR(Annotate(Quote(path.native()), folder->Prepare()));
+  EMBAG_RETURN_IF_ERROR(Annotate(Quote(path), folder->Prepare()));
   EMBAG_RETURN_IF_ERROR(folder->ReadLogs());
   if (folder->options_.access == Access::kRead) return folder;
   try {
@@ -105,7 +96,8 @@ absl::Status StateFolder::Prepare() {
   // The database stays whole until the file `format` says that the logs are.
   if (format == 1) {
     if (fs::exists(database, error)) EMBAG_RETURN_IF_ERROR(ConvertFormat1(path_));
-    EMBAG_RETURN_IF_ERROR(WriteStateFormat(path_, path_ / "lock"));
+    EMBAG_RETURN_IF_ERROR(
+        WriteFile(path_ / "format", absl::StrCat(kStateFormat, "\n"), {{path_ / "lock"}}));
   }
   fs::remove_all(database, error);
   return absl::OkStatus();
@@ -127,7 +119,7 @@ absl::Status StateFolder::ReadLogs() {
     EMBAG_ASSIGN_OR_RETURN(const std::shared_ptr<UpdateLog> log, UpdateLog::Open(path_ / name));
     logs_[log->model_name()].push_back(log);
     if (model_names_.contains(log->model_name()) || options_.access == Access::kRead) continue;
-    options_.warn(absl::StrCat(Quote(log->folder().native()), " holds updates of model ",
+    options_.warn(absl::StrCat(Quote(log->folder()), " holds updates of model ",
                                Quote(log->model_name()), ", which this server does not serve"));
   }
   return absl::OkStatus();
@@ -162,7 +154,7 @@ absl::StatusOr<StateFolder::Place> StateFolder::Find(const Model& model,
     if (position == 0) continue;
     return absl::FailedPreconditionError(absl::StrCat(
         "it was folded from other updates of version ", continues->version, " than those in ",
-        Quote(log->folder().native()), "; fold again with this --state-dir"));
+        Quote(log->folder()), "; fold again with this --state-dir"));
   }
   // The model may have been renamed, or may be another that starts from the same contents.
   for (const std::shared_ptr<UpdateLog>& log : UnservedLogs()) {
@@ -174,7 +166,7 @@ absl::StatusOr<StateFolder::Place> StateFolder::Find(const Model& model,
       continue;
     }
     return absl::FailedPreconditionError(absl::StrCat(
-        Quote(log->folder().native()), " holds updates of these contents under the name ",
+        Quote(log->folder()), " holds updates of these contents under the name ",
         Quote(log->model_name()), ", not ", Quote(model.name()),
         "; give the model that name as NAME=PATH, or remove that folder to drop them"));
   }
@@ -194,8 +186,8 @@ absl::Status StateFolder::CheckNumber(const Model& model,
         continue;
       }
       status = absl::FailedPreconditionError(absl::StrCat(
-          Quote(log->folder().native()), " holds updates of these contents as version ",
-          member.version, ", not ", model.version(),
+          Quote(log->folder()), " holds updates of these contents as version ", member.version,
+          ", not ", model.version(),
           "; serve them in a folder of that number, or remove that folder to drop the updates"));
     }
   }
@@ -213,9 +205,7 @@ absl::Status StateFolder::Attach(const std::shared_ptr<Model>& model,
     const auto is_twin = [&](const auto& log) {
       return log->IsStored() && Holds(*log, model->fingerprint());
     };
-    if (std::ranges::any_of(LogsOf(model->name()), is_twin)) {
-      place.log->Store([](const LogFile&, LogHead&) { return absl::OkStatus(); }).IgnoreError();
-    }
+    if (std::ranges::any_of(LogsOf(model->name()), is_twin)) place.log->Store().IgnoreError();
     const std::lock_guard lock(mutex_);
     logs_[model->name()].push_back(place.log);
   }

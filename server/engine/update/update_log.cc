@@ -150,7 +150,7 @@ absl::Status ReplayRecords(const LogFile& file, const LogHead& head, uint64_t st
     if (info.from != done.position) return out_of_reach();
     if (info.last != 0) done.position = info.to;
     revision = {info.to - start, WallTime(std::chrono::microseconds(info.microseconds))};
-    bytes += RecordBytes(record.ids.size(), 0) + record.rows.size() + record.key_text.size();
+    bytes += record.bytes();
     EMBAG_ASSIGN_OR_RETURN(changes.emplace_back(), ToChange(model, record));
     if (bytes < std::min<uint64_t>(kReplayedBytesAtOnce, memory.free_bytes() / 16))
       return absl::OkStatus();
@@ -173,7 +173,7 @@ UpdateLog::UpdateLog(const fs::path& state_folder, std::string model_name, LogMe
       members_{std::move(first)} {}
 
 absl::StatusOr<std::shared_ptr<UpdateLog>> UpdateLog::Open(const fs::path& folder) {
-  const std::string where = Quote((folder / kMembersName).native());
+  const std::string where = Quote(folder / kMembersName);
   std::ifstream stream(folder / kMembersName);
   if (!stream) return Annotate(where, absl::ErrnoToStatus(errno, "cannot open it"));
   std::shared_ptr<UpdateLog> log(new UpdateLog(folder));
@@ -226,11 +226,7 @@ void UpdateLog::SetHeadLocked(const LogHead& head) {
 absl::Status UpdateLog::WriteMembers(const fs::path& folder,
                                      const std::vector<LogMember>& members) const {
   const nlohmann::json json = {{"model", model_name_}, {"tables", tables_}, {"versions", members}};
-  const std::string text = json.dump(2) + "\n";
-  StagedFile file(folder / kMembersName);
-  EMBAG_RETURN_IF_ERROR(file.Open(text.size(), {{folder / kLogName}}));
-  EMBAG_RETURN_IF_ERROR(file.Write(std::as_bytes(std::span(text))));
-  return file.Commit();
+  return WriteFile(folder / kMembersName, json.dump(2) + "\n", {{folder / kLogName}});
 }
 
 absl::Status UpdateLog::SetMembersLocked(std::vector<LogMember> members) {
@@ -239,13 +235,13 @@ absl::Status UpdateLog::SetMembersLocked(std::vector<LogMember> members) {
   return absl::OkStatus();
 }
 
-absl::Status UpdateLog::Store(absl::FunctionRef<absl::Status(const LogFile&, LogHead&)> fill) {
+absl::Status UpdateLog::Store(const std::function<absl::Status(const LogFile&, LogHead&)>& fill) {
   const fs::path staged = folder_.parent_path() / ("." + id());
   LogHead head;
   const auto store = [&]() -> absl::Status {
     if (mkdir(staged.c_str(), S_IRWXU) != 0) return absl::ErrnoToStatus(errno, "cannot create it");
     EMBAG_ASSIGN_OR_RETURN(const LogFile file, LogFile::Open(staged / kLogName, Mode::kCreate));
-    EMBAG_RETURN_IF_ERROR(fill(file, head));
+    if (fill) EMBAG_RETURN_IF_ERROR(fill(file, head));
     EMBAG_RETURN_IF_ERROR(file.WriteHead(head));
     EMBAG_RETURN_IF_ERROR(file.Sync());
     EMBAG_RETURN_IF_ERROR(WriteMembers(staged, members_));
@@ -378,9 +374,7 @@ absl::Status UpdateLog::ApplyLocked(std::span<const Follower> followers,
 
 absl::Status UpdateLog::AppendLocked(const Model& model, std::span<const TableChange> changes,
                                      WallTime time) {
-  if (!stored_) {
-    EMBAG_RETURN_IF_ERROR(Store([](const LogFile&, LogHead&) { return absl::OkStatus(); }));
-  }
+  if (!stored_) EMBAG_RETURN_IF_ERROR(Store());
   // Opened each time, so that a folder that was removed fails the call.
   const absl::StatusOr<LogFile> file = LogFile::Open(folder_ / kLogName, Mode::kWrite);
   EMBAG_RETURN_IF_ERROR(Named(file.status()));
@@ -487,10 +481,9 @@ absl::StatusOr<bool> UpdateLog::Rewrite(const fs::path& staged, const Erasures& 
   }
   // The updates that came meanwhile are copied twice over: most while more come, and then the rest.
   uint64_t copied = merged.end;
-  const auto copy_until = [&](uint64_t end) -> absl::Status {
+  const auto copy_until = [&](uint64_t end) {
     const auto copy = [&](const LogRecord& record) { return out.Append(record, head); };
-    EMBAG_RETURN_IF_ERROR(in.Read(std::exchange(copied, end), end, 0, UINT64_MAX, copy, stop));
-    return absl::OkStatus();
+    return in.Read(std::exchange(copied, end), end, 0, UINT64_MAX, copy, stop);
   };
   lock.lock();
   const uint64_t end = head_->end;
@@ -570,7 +563,7 @@ absl::Status UpdateLog::Sweep(absl::FunctionRef<bool(const LogMember&)> is_retir
 }
 
 absl::Status UpdateLog::Named(const absl::Status& status) const {
-  return status.ok() ? status : Annotate(Quote((folder_ / kLogName).native()), status);
+  return Annotate(Quote(folder_ / kLogName), status);
 }
 
 }  // namespace embag

@@ -60,7 +60,7 @@ class UpdateLog {
   bool IsStored() const;
 
   // Writes the new log, with whatever `fill` appends. It appears whole or not at all.
-  absl::Status Store(absl::FunctionRef<absl::Status(const LogFile&, LogHead&)> fill);
+  absl::Status Store(const std::function<absl::Status(const LogFile&, LogHead&)>& fill = nullptr);
 
   // Gives `model`, as it was loaded, the updates after position `start`, and all later ones until
   // Detach. FAILED_PRECONDITION if the log can no longer tell which those are.

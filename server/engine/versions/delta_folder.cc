@@ -72,11 +72,10 @@ absl::Status DeltaFolder::Sort(const std::vector<FolderLister::Entry>& entries) 
     const std::optional<uint64_t> number = NumberOf(std::string_view(name).substr(0, dot));
     if (!number || !absl::EqualsIgnoreCase(name.c_str() + dot, kDeltaExtension)) {
       if (!HasTensorFileExtension(name)) continue;
-      complaint_ = {next(), Quote((path_ / name).native()) +
-                                " is not applied: a delta file is named N.safetensors"};
+      complaint_ = {next(),
+                    Quote(path_ / name) + " is not applied: a delta file is named N.safetensors"};
     } else if (*number == 0) {
-      return absl::InvalidArgumentError(Quote((path_ / name).native()) +
-                                        ": delta files count from 1");
+      return absl::InvalidArgumentError(Quote(path_ / name) + ": delta files count from 1");
     } else if (*number <= skipped_) {
       continue;
     } else if (*number < next()) {
@@ -97,7 +96,7 @@ absl::Status DeltaFolder::Sort(const std::vector<FolderLister::Entry>& entries) 
   const auto gone = std::ranges::find(names_of_applied, nullptr);
   if (gone == names_of_applied.end()) return absl::OkStatus();
   const uint64_t number = gone - names_of_applied.begin() + 1;
-  complaint_ = {number, absl::StrCat(Quote(path_.native()), ": delta ", number,
+  complaint_ = {number, absl::StrCat(Quote(path_), ": delta ", number,
                                      " is missing; it was applied, and the next replica to start "
                                      "needs it; put it back")};
   return absl::OkStatus();

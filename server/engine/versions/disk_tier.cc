@@ -16,36 +16,32 @@
 namespace embag {
 namespace {
 
-// A table on disk, without the snapshot, which would hold up updates.
-struct DiskTable {
-  const DiskStore& store() const { return *table.store->on_disk(); }
+const DiskStore& StoreOf(const Table& table) { return *table.store->on_disk(); }
 
-  Table table;
-};
-
-std::vector<DiskTable> DiskTablesOf(const Model& model) {
-  std::vector<DiskTable> tables;
+// These are copies, because holding the snapshot would hold up updates.
+std::vector<Table> DiskTablesOf(const Model& model) {
+  std::vector<Table> tables;
   for (const auto snapshot = model.Read(); const TableSchema& schema : model.tables()) {
     const Table& table = snapshot->table(schema);
-    if (table.store->on_disk() != nullptr) tables.push_back({table});
+    if (table.store->on_disk() != nullptr) tables.push_back(table);
   }
   return tables;
 }
 
 // In the order of the file.
-std::vector<RowAddress> RowsToWarm(const DiskTable& now, const DiskTable& before) {
-  std::vector<int64_t> ids = before.store().disk().cache.HotRows(before.store().keys());
-  if (before.table.schema->keyed && !ids.empty()) {
-    std::vector<bool> is_hot(before.store().keys().rows);
+std::vector<RowAddress> RowsToWarm(const Table& now, const Table& before) {
+  std::vector<int64_t> ids = StoreOf(before).disk().cache.HotRows(StoreOf(before).keys());
+  if (before.schema->keyed && !ids.empty()) {
+    std::vector<bool> is_hot(StoreOf(before).keys().rows);
     for (const int64_t row : std::exchange(ids, {})) is_hot[row] = true;
-    before.table.keys().ForEach([&](int64_t key, int64_t row) {
+    before.keys().ForEach([&](int64_t key, int64_t row) {
       if (row < std::ssize(is_hot) && is_hot[row]) ids.push_back(key);
       return true;
     });
   }
   std::vector<RowAddress> rows(ids.size());
-  now.table.FindRows(ids, rows);
-  std::erase_if(rows, [&](RowAddress row) { return !now.store().IsInFile(row); });
+  now.FindRows(ids, rows);
+  std::erase_if(rows, [&](RowAddress row) { return !StoreOf(now).IsInFile(row); });
   std::ranges::sort(rows);
   return rows;
 }
@@ -54,10 +50,10 @@ std::vector<RowAddress> RowsToWarm(const DiskTable& now, const DiskTable& before
 
 std::vector<std::string> DescribeDiskTables(const Model& model) {
   std::map<std::string, std::pair<int64_t, int64_t>> by_method;
-  for (const DiskTable& table : DiskTablesOf(model)) {
-    auto& [tables, bytes] = by_method[table.store().source().read_method];
+  for (const Table& table : DiskTablesOf(model)) {
+    auto& [tables, bytes] = by_method[StoreOf(table).source().read_method];
     ++tables;
-    bytes += table.store().file_bytes();
+    bytes += StoreOf(table).file_bytes();
   }
   std::vector<std::string> lines;
   lines.reserve(by_method.size());
@@ -70,8 +66,8 @@ std::vector<std::string> DescribeDiskTables(const Model& model) {
 
 std::vector<absl::Status> ReadFailures(const Model& model) {
   std::vector<absl::Status> failures;
-  for (const DiskTable& table : DiskTablesOf(model)) {
-    absl::Status failure = table.store().source().file->failure();
+  for (const Table& table : DiskTablesOf(model)) {
+    absl::Status failure = StoreOf(table).source().file->failure();
     if (!failure.ok()) failures.push_back(std::move(failure));
   }
   return failures;
@@ -85,18 +81,17 @@ void WarmCache(const Model& model, const Model& before, const std::stop_token& s
     return stop.stop_requested() || std::chrono::steady_clock::now() > end;
   };
   const Context context{.is_abandoned = has_ended};
-  const std::vector<DiskTable> earlier = DiskTablesOf(before);
-  const std::vector<DiskTable> tables = DiskTablesOf(model);
-  const auto name_of = [](const DiskTable& table) -> auto& { return table.table.schema->name; };
+  const std::vector<Table> tables = DiskTablesOf(model);
   // All are chosen first, since warming one table pushes out rows of the others.
   std::vector<std::vector<RowAddress>> hot(tables.size());
   for (size_t i = 0; i < tables.size(); ++i) {
-    const auto same = std::ranges::lower_bound(earlier, name_of(tables[i]), {}, name_of);
-    if (same == earlier.end() || name_of(*same) != name_of(tables[i])) continue;
-    hot[i] = RowsToWarm(tables[i], *same);
+    const auto same = before.FindTable(tables[i].schema->name);
+    if (!same.ok()) continue;
+    const Table earlier = before.Read()->table(**same);
+    if (earlier.store->on_disk() != nullptr) hot[i] = RowsToWarm(tables[i], earlier);
   }
   for (size_t i = 0; i < tables.size(); ++i) {
-    const DiskStore& store = tables[i].store();
+    const DiskStore& store = StoreOf(tables[i]);
     RowStream stream(store, FetchMode::kScan, context);
     for (std::span rows = hot[i]; !rows.empty() && !stream.context().Abandoned();) {
       const int64_t count = std::min({kRowsAtOnce, stream.window_rows(), std::ssize(rows)});
@@ -110,14 +105,14 @@ void WarmCache(const Model& model, const Model& before, const std::stop_token& s
 
 void MoveIntoMemory(Model& model, bool has_versions, const KeepOptions& options) try {
   Disk& disk = *options.load.disk;
-  const std::vector<DiskTable> tables = DiskTablesOf(model);
+  const std::vector<Table> tables = DiskTablesOf(model);
   if (tables.empty() || disk.options.takes_all_tables) return;
   std::unique_lock placing(disk.placing);
   MemoryRoom room{disk.memory.limit_bytes(), disk.memory.free_bytes(), model.LeastBytesToLoad(),
                   disk.cache.tables() > std::ssize(tables), has_versions};
   std::vector<TableCosts> costs;
-  for (const DiskTable& table : tables) {
-    costs.push_back({table.store().file_bytes(), table.store().source().bytes});
+  for (const Table& table : tables) {
+    costs.push_back({StoreOf(table).file_bytes(), StoreOf(table).source().bytes});
     room.free_bytes += costs.back().on_disk;
     room.fixed_bytes -= costs.back().on_disk;
   }
@@ -131,10 +126,10 @@ void MoveIntoMemory(Model& model, bool has_versions, const KeepOptions& options)
   const auto is_stopped = [&] { return options.load.stop.stop_requested(); };
   int64_t moved = 0;
   for (size_t i = 0; i < tables.size(); ++i) {
-    const DiskStore& store = tables[i].store();
+    const DiskStore& store = StoreOf(tables[i]);
     if (!memory[i].ok() || !store.ReadInto(*memory[i], {.is_abandoned = is_stopped}).ok()) continue;
     if (is_stopped()) return;
-    model.ReplaceStore(*tables[i].table.schema, [&] { return store.ContinueIn(*memory[i]); });
+    model.ReplaceStore(*tables[i].schema, [&] { return store.ContinueIn(*memory[i]); });
     ++moved;
   }
   if (moved == 0) return;

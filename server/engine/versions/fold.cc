@@ -18,9 +18,8 @@ absl::Status Fold(const ModelSource& source, KeepOptions options,
                   const std::filesystem::path& out) {
   std::error_code error;
   if (out.extension() != ".safetensors" || exists(out, error)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--fold-into ", Quote(out.native()),
-                     " must be a new file whose name ends in .safetensors"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--fold-into ", Quote(out), " must be a new file whose name ends in .safetensors"));
   }
   options.keep_versions = 1;
   options.folding = true;
@@ -54,7 +53,7 @@ absl::Status Fold(const ModelSource& source, KeepOptions options,
   sources.insert(sources.end(), {source.path, version->path()});
   EMBAG_RETURN_IF_ERROR(SaveModel(model, continues, sources, out, options.load.stop));
   options.inform(absl::StrCat("wrote version ", model.version(), " at revision ",
-                              continues.revision, " to ", Quote(out.native())));
+                              continues.revision, " to ", Quote(out)));
   return absl::OkStatus();
 }
 

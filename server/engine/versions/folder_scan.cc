@@ -58,7 +58,7 @@ absl::Status CheckGone(const fs::path& path) {
   if ((error == ENOENT || error == ENOTDIR) && lstat(path.c_str(), &link) != 0) {
     return absl::OkStatus();
   }
-  return Annotate(Quote(path.native()), absl::ErrnoToStatus(error, "cannot read it"));
+  return Annotate(Quote(path), absl::ErrnoToStatus(error, "cannot read it"));
 }
 
 bool HasModelFiles(const fs::path& folder) {
@@ -94,8 +94,8 @@ std::optional<fs::path> AsNumberedFolder(const fs::path& folder) {
 }
 
 absl::Status SameNumberError(const fs::path& first, const fs::path& second) {
-  return absl::InvalidArgumentError(absl::StrCat(
-      Quote(first.native()), " and ", Quote(second.native()), " have the same number; remove one"));
+  return absl::InvalidArgumentError(
+      absl::StrCat(Quote(first), " and ", Quote(second), " have the same number; remove one"));
 }
 
 uint64_t StampFile(const fs::path& path) {
@@ -122,7 +122,7 @@ absl::StatusOr<std::optional<std::vector<FolderLister::Entry>>> FolderLister::Li
     if (!IsHidden(entry->d_name)) entries.push_back({entry->d_name, entry->d_ino});
   }
   if (const int error = errno; error != 0) {
-    return Annotate(Quote(folder.native()), absl::ErrnoToStatus(error, "cannot list it"));
+    return Annotate(Quote(folder), absl::ErrnoToStatus(error, "cannot list it"));
   }
   // Not for ever, since the folders of a mounted object store keep their times.
   if (now - stamp_seen_ > kTimeResolution) polls_to_skip_ = std::ssize(entries) / kEntriesPerPoll;
@@ -191,13 +191,12 @@ absl::StatusOr<uint64_t> VersionList::ReadCurrent() const {
   }
   if (S_ISDIR(info.st_mode)) return 0;  // It is among those passed over.
   const auto file = InputFile::Open(path);
-  const auto text =
-      file.ok() ? file->ReadString(0, std::min<int64_t>(file->size(), 4096)) : file.status();
-  if (!text.ok()) return Annotate(Quote(path.native()), text.status());
-  const std::string word(absl::StripAsciiWhitespace(absl::StripPrefix(*text, "\xEF\xBB\xBF")));
+  EMBAG_ASSIGN_OR_RETURN(const std::string text,
+                         Annotate(Quote(path), file.ok() ? file->ReadStart(4096) : file.status()));
+  const std::string word(absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF")));
   if (const uint64_t number = NumberOf(word).value_or(0); number != 0) return number;
   return absl::InvalidArgumentError(
-      absl::StrCat(Quote(path.native()), " holds ", Quote(word),
+      absl::StrCat(Quote(path), " holds ", Quote(word),
                    ", but must hold a version's number in UTF-8; write it with embag promote"));
 }
 
@@ -214,7 +213,7 @@ absl::Status VersionList::Sort(std::vector<FolderLister::Entry> entries) {
     if (has_files) {
       if (!HasModelFiles(path)) continue;
       return absl::InvalidArgumentError(
-          absl::StrCat(Quote(path_.native()), ": it holds model files and also the version folder ",
+          absl::StrCat(Quote(path_), ": it holds model files and also the version folder ",
                        Quote(name), "; move the files into a numbered folder"));
     }
     const auto [first, is_new] = versions.emplace(*number, path);
@@ -232,8 +231,7 @@ absl::Status VersionList::Sort(std::vector<FolderLister::Entry> entries) {
       advice = "a version's folder is named by a number alone; rename it, or hide it with a dot";
     }
     if (advice == nullptr || !HasModelFiles(path_ / name)) continue;
-    passed_over_.push_back(
-        absl::StrCat(Quote((path_ / name).native()), " is not served: ", advice));
+    passed_over_.push_back(absl::StrCat(Quote(path_ / name), " is not served: ", advice));
   }
   if (versions.empty()) versions.emplace(1, path_);
   versions_ = std::move(versions);

@@ -33,18 +33,17 @@ absl::Status CheckFinished(const TensorFile& file, Holes holes, const KeepOption
     return file.header().metadata.contains(tensor.name + ".xxh3");
   };
   if (std::ranges::all_of(file.header().tensors, has_checksum)) return absl::OkStatus();
-  const std::string where = Quote(file.path().native());
-  const absl::StatusOr<InputFile> input = InputFile::Open(file.path());
-  if (!input.ok()) return Annotate(where, input.status());
-  if (input->HasWriter()) {
+  const std::string where = Quote(file.path());
+  EMBAG_ASSIGN_OR_RETURN(const InputFile input, Annotate(where, InputFile::Open(file.path())));
+  if (input.HasWriter()) {
     return absl::AbortedError(where + ": a program has it open for writing; let that close it");
   }
   const bool is_old =
       file.stamp().modified() < std::chrono::system_clock::now() - std::chrono::minutes(10);
-  if ((holes == Holes::kRefuseIfNew && is_old) || !input->HasHoles()) return absl::OkStatus();
+  if ((holes == Holes::kRefuseIfNew && is_old) || !input.HasHoles()) return absl::OkStatus();
   // That it does not fit is the better reason to give.
   const int shares = options.load.shard.value_or(Shard{}).count;
-  if (options.load.disk == nullptr && input->size() / shares > FindAvailableMemory().bytes) {
+  if (options.load.disk == nullptr && input.size() / shares > FindAvailableMemory().bytes) {
     return absl::OkStatus();
   }
   const std::string message =
@@ -124,12 +123,12 @@ absl::Status LoadedVersion::Load(const LoadRequest& request) try {
   if (request.replaced != nullptr && HasContentsOf(*request.replaced) &&
       inode_ == request.replaced->inode_ && deltas() < applied_before) {
     EMBAG_RETURN_IF_ERROR(delta_failure_);
-    return absl::NotFoundError(absl::StrCat(Quote(source_.path.native()), ": delta ", deltas() + 1,
+    return absl::NotFoundError(absl::StrCat(Quote(source_.path), ": delta ", deltas() + 1,
                                             " was applied and is missing; put it back"));
   }
   return delta_is_misfit_ ? absl::OkStatus() : delta_failure_;
 } catch (const std::bad_alloc&) {
-  return absl::ResourceExhaustedError(Quote(source_.path.native()) + ": out of memory");
+  return absl::ResourceExhaustedError(Quote(source_.path) + ": out of memory");
 }
 
 absl::Status LoadedVersion::LoadFiles(const LoadRequest& request) {
@@ -156,7 +155,7 @@ absl::Status LoadedVersion::LoadFiles(const LoadRequest& request) {
   if (continues_ && continues_->own_fingerprint != model_->fingerprint()) continues_.reset();
   EMBAG_ASSIGN_OR_RETURN(const VersionStamp after, files_.Stamp());
   if (after.model_files == stamp_) return absl::OkStatus();
-  return absl::AbortedError(Quote(source_.path.native()) + ": it changed while it was loaded");
+  return absl::AbortedError(Quote(source_.path) + ": it changed while it was loaded");
 }
 
 // An update to contents that have been replaced would be gone as soon as the new ones are loaded.
@@ -188,12 +187,12 @@ absl::Status LoadedVersion::CheckDeltaOrder() const {
   for (const auto& [number, file] : deltas_.waiting()) {
     if (options_.state != nullptr) {
       return absl::FailedPreconditionError(
-          Quote(deltas_.PathOf(file).native()) +
+          Quote(deltas_.PathOf(file)) +
           ": a server with --state-dir takes its updates from UpdateRows, not from delta files");
     }
     if (number == expected++) continue;
-    return absl::NotFoundError(absl::StrCat(Quote(deltas_.PathOf(file).native()), ": delta ",
-                                            expected - 1, " is missing before it"));
+    return absl::NotFoundError(absl::StrCat(Quote(deltas_.PathOf(file)), ": delta ", expected - 1,
+                                            " is missing before it"));
   }
   return absl::OkStatus();
 }
@@ -205,7 +204,7 @@ absl::Status LoadedVersion::CheckDeltasAreNew(const LoadedVersion& replaced) con
     return absl::OkStatus();
   }
   return absl::FailedPreconditionError(
-      Quote(source_.path.native()) +
+      Quote(source_.path) +
       ": its files were replaced, but the delta files are still those of the earlier contents; "
       "remove them, or write them again if they are meant for these");
 }
@@ -250,7 +249,7 @@ absl::Status LoadedVersion::ApplyFirstDelta() {
     delta_is_misfit_ = IsMisfit(changes.status());
     EMBAG_RETURN_IF_ERROR(changes.status());
     if (!is_loading_) {
-      EMBAG_RETURN_IF_ERROR(Annotate(Quote(path.native()), model_->CheckMemoryFor(*changes)));
+      EMBAG_RETURN_IF_ERROR(Annotate(Quote(path), model_->CheckMemoryFor(*changes)));
     }
     if (options_.folding) files_read_.push_back(path);
     const UpdateHooks hooks{[&](auto /*changes*/) { return confirm(); }, unless_stopped};
@@ -260,7 +259,7 @@ absl::Status LoadedVersion::ApplyFirstDelta() {
     AppliedDelta applied{*model_, revision.number, 0, Model::Clock::now() - start};
     for (const TableChange& change : *changes) applied.rows += std::ssize(change.ids);
     EMBAG_RETURN_IF_ERROR(
-        Annotate(Quote(path.native()), model_->Apply(*std::move(changes), revision, hooks)));
+        Annotate(Quote(path), model_->Apply(*std::move(changes), revision, hooks)));
     applied.apply_time = Model::Clock::now() - start - applied.read_time;
     options_.on_delta(applied);
     return absl::OkStatus();
@@ -269,7 +268,7 @@ absl::Status LoadedVersion::ApplyFirstDelta() {
   try {
     return deltas_.ApplyFirst(apply);
   } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError(Quote(path.native()) + ": out of memory");
+    return absl::ResourceExhaustedError(Quote(path) + ": out of memory");
   }
 }
 

@@ -40,8 +40,8 @@ void LogLoaded(const LoadedVersion& version, std::chrono::duration<double> time,
   }
   options.inform(absl::StrFormat(
       "loaded model %s from %s: %d tables, %.1f MB, in %.2f s; version %d, revision %d",
-      Quote(model.name()), Quote(version.path().native()), model.tables().size(), bytes / 1e6,
-      time.count(), model.version(), model.revision().number));
+      Quote(model.name()), Quote(version.path()), model.tables().size(), bytes / 1e6, time.count(),
+      model.version(), model.revision().number));
   for (const std::string& line : DescribeDiskTables(model)) options.inform(line);
   if (options.load.gpu == nullptr) return;
   options.inform(absl::StrFormat("model %s has %d tables on %s, %.1f MB, and %d on the cpu",
@@ -109,7 +109,7 @@ absl::Status ModelKeeper::Start() {
   }
   const std::vector<LoadFailure> failures = VersionFailures();
   if (!failures.empty()) return absl::FailedPreconditionError(failures.front().message);
-  return absl::AbortedError(Quote(source_.path.native()) + ": no version was loaded");
+  return absl::AbortedError(Quote(source_.path) + ": no version was loaded");
 }
 
 bool ModelKeeper::IsServing() const { return !Served().empty(); }
@@ -313,7 +313,7 @@ void ModelKeeper::CheckContinuation(uint64_t number, Folder& folder) {
   folder.held_back = {
       .version = number,
       .message = absl::StrCat(
-          Quote(folder.files.path().native()), ": it was folded from version ", continues.version,
+          Quote(folder.files.path()), ": it was folded from version ", continues.version,
           " and lacks its ",
           newest == folded + 1 ? "delta " : absl::StrCat("deltas ", folded + 1, " to "), newest,
           "; remove what it lacks from there and publish it anew for this version, or if this "
@@ -400,8 +400,7 @@ bool ModelKeeper::TryToLoad(uint64_t number) {
 
 absl::Status ModelKeeper::Load(uint64_t number, Folder& folder, bool is_accepted) {
   const std::filesystem::path& path = folder.files.path();
-  if (number == 0)
-    return absl::InvalidArgumentError(Quote(path.native()) + ": versions count from 1");
+  if (number == 0) return absl::InvalidArgumentError(Quote(path) + ": versions count from 1");
   Versions served = Served();
   const Model* current = served.empty() ? nullptr : served.at(current_)->model().get();
   const bool is_rollback = number < current_;
@@ -560,8 +559,8 @@ std::vector<LoadFailure> ModelKeeper::VersionFailures() const {
   if (!scanned_.ok()) add(0, scanned_.message());
   const VersionStates states = States();
   if (named_ != 0 && !list_.versions().contains(named_)) {
-    add(named_, absl::StrCat(Quote((source_.path / kCurrentFile).native()), " names version ",
-                             named_, ", which has no folder; publish it, or promote another"));
+    add(named_, absl::StrCat(Quote(source_.path / kCurrentFile), " names version ", named_,
+                             ", which has no folder; publish it, or promote another"));
   }
   int kept = named_ == 0 ? 0 : 1;
   for (auto each = states.rbegin(); each != states.rend(); ++each) {
@@ -580,8 +579,8 @@ std::vector<LoadFailure> ModelKeeper::VersionFailures() const {
     } else if (folder.unsettled_polls > kPollsBetweenTries) {
       const Versions served = Served();
       if (!state.loaded || !served.at(number)->IsCurrent(*folder.stamp)) {
-        add(number, Quote(folder.files.path().native()) +
-                        ": it is not loaded while a file in it keeps changing");
+        add(number,
+            Quote(folder.files.path()) + ": it is not loaded while a file in it keeps changing");
       }
     }
     if (state.loaded && state.on_disk && !state.pinned) ++kept;

@@ -121,8 +121,7 @@ class Lineage {
       return !old.values && is_suspect(old.name);
     };
     if (std::ranges::any_of(before.tables, is_unread)) {
-      ReadValues(before,
-                 [&](const TablePlan& plan) { return is_suspect(plan.values.stored->name); });
+      ReadValues(before, [&](const TablePlan& plan) { return is_suspect(plan.name()); });
     }
     const uint64_t number = versions_[lower].number;
     for (const TableSchema& old : before.tables) {
@@ -256,7 +255,7 @@ absl::Status VersionChecker::Check(const Subject& subject, Outline& outline) {
   if (options_.load.stop.stop_requested()) return absl::CancelledError("checking was stopped");
   if (objection.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      absl::StrCat(Quote(subject.path.native()), " is held back: ", objection,
+      absl::StrCat(Quote(subject.path), " is held back: ", objection,
                    "; if that is meant, use embag promote --accept-changes, or put a file named ",
                    kAcceptedFile, " in its folder"));
 }

@@ -68,9 +68,9 @@ void Watcher::PollUntil(const std::stop_token& stop, absl::FunctionRef<bool()> d
 
 absl::Status Watcher::FollowRepository() {
   if (repository_.empty()) return absl::OkStatus();
-  const auto listed = ListRepository(repository_);
-  if (!listed.ok()) return Annotate("--model-repository", listed.status());
-  for (const auto& [name, paths] : *listed) {
+  EMBAG_ASSIGN_OR_RETURN(const auto listed,
+                         Annotate("--model-repository", ListRepository(repository_)));
+  for (const auto& [name, paths] : listed) {
     const ModelSource source{.name = name, .path = paths.front(), .is_optional = true};
     keepers_.try_emplace(name, source, options_, budget_, catalog_);
   }
@@ -78,8 +78,8 @@ absl::Status Watcher::FollowRepository() {
   std::erase_if(keepers_, [&](const auto& each) { return each.second.HasRetired(); });
   for (auto& [name, keeper] : keepers_) {
     const std::filesystem::path& path = keeper.source().path;
-    const auto found = listed->find(name);
-    auto others = found == listed->end() ? std::vector<std::filesystem::path>() : found->second;
+    const auto found = listed.find(name);
+    auto others = found == listed.end() ? std::vector<std::filesystem::path>() : found->second;
     if (std::erase(others, path) > 0 || !keeper.source().is_optional) {
       polls_absent_.erase(name);
       names.insert(name);
@@ -89,10 +89,10 @@ absl::Status Watcher::FollowRepository() {
     absl::Status obstacle;
     if (!others.empty()) {
       obstacle = absl::InvalidArgumentError(
-          absl::StrCat(Quote(path.native()), " and ", Quote(others.front().native()),
+          absl::StrCat(Quote(path), " and ", Quote(others.front()),
                        " would both be this model; rename or remove one"));
     } else if (keeper.source().is_optional && !IsUtf8(path.filename().native())) {
-      obstacle = absl::InvalidArgumentError(Quote(path.native()) + ": its name must be UTF-8");
+      obstacle = absl::InvalidArgumentError(Quote(path) + ": its name must be UTF-8");
     }
     keeper.SetObstacle(obstacle);
   }

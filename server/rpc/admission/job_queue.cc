@@ -7,13 +7,6 @@
 #include "fmt/format.h"
 
 namespace embag {
-namespace {
-
-// While the queue grows, a newcomer waits longer than the oldest has: at twice the capacity, twice
-// as long. Without this margin every call would be computed just as its deadline passes.
-constexpr int kDeadlineOverWait = 4;
-
-}  // namespace
 
 absl::Status JobQueue::Push(const Job& job, Backlog elsewhere) {
   if (job.new_call == nullptr) {
@@ -46,7 +39,7 @@ absl::Status JobQueue::CheckRoomFor(const Job& job, Backlog elsewhere) const {
   }
   if (empty()) return absl::OkStatus();
   const auto wait = job.arrival - jobs_.front().arrival;
-  if (wait <= (job.deadline - job.arrival) / kDeadlineOverWait) return absl::OkStatus();
+  if (!WouldMissDeadline(wait, job.deadline - job.arrival)) return absl::OkStatus();
   metrics_.shed_for_deadline.Add(1);
   return OverloadedError(
       fmt::format("calls wait {} ms and more for a thread, too long for "

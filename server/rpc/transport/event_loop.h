@@ -13,8 +13,6 @@ namespace embag {
 // event must be short. Thread-safe.
 class EventLoop {
  public:
-  using Event = embag::Event;  // The tag of an operation on queue().
-
   // Held by whatever may still start an operation, which a queue that is shut down would not take.
   class Hold {
    public:
@@ -46,7 +44,7 @@ class EventLoop {
 
 // An event that calls a member of its owner, who may delete itself there.
 template <class Owner>
-class Step final : EventLoop::Event {
+class Step final : Event {
  public:
   Step(Owner& owner, void (Owner::*run)(bool ok)) : owner_(owner), run_(run) {}
 

@@ -10,6 +10,7 @@
 
 #include "common/base/annotate.h"
 #include "common/base/quote.h"
+#include "embag/kernels/status_macros.h"
 #include "grpc/grpc.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/impl/server_builder_option.h"
@@ -78,9 +79,7 @@ absl::Status CheckThreadsCanStart() try {
 
 absl::Status Listener::Open(const Options& options) {
   const std::string where = options.flag + " " + Quote(options.address);
-  if (const absl::Status listens = acceptor_.Listen(options.address); !listens.ok()) {
-    return Annotate(where, listens);
-  }
+  EMBAG_RETURN_IF_ERROR(Annotate(where, acceptor_.Listen(options.address)));
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   Configure(builder, options);

@@ -94,9 +94,7 @@ absl::StatusOr<std::time_t> CheckTlsFiles(std::span<const FileWatcher::File> fil
   if (context == nullptr) return RefusedByOpenSsl();
   absl::StatusOr<std::time_t> expiry = UseCertificate(contents[kChain], *context);
   if (!expiry.ok()) return files[kChain].Blame(expiry.status());
-  if (const absl::Status key = UseKey(contents[kKey], *context); !key.ok()) {
-    return files[kKey].Blame(key);
-  }
+  EMBAG_RETURN_IF_ERROR(files[kKey].Blame(UseKey(contents[kKey], *context)));
   if (const EVP_PKEY& key = *SSL_CTX_get0_privatekey(context.get()); !EveryClientTakes(key)) {
     spdlog::warn(
         "--tls-key-file holds a key of type {} with {} bits, which grpcio for Python cannot "

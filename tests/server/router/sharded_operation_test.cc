@@ -80,7 +80,7 @@ class ShardedOperationTest : public ::testing::TestWithParam<int64_t> {
       }
       EMBAG_ASSIGN_OR_RETURN(is_complete, operation->Combine(replies, allocate));
     }
-    missing_ = operation->missing;
+    missing_ = operation->answer.missing;
     values.pop_back();
     return values;
   }

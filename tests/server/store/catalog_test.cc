@@ -1,4 +1,3 @@
-#include "server/engine/storage/host_store.h"
 #include "server/engine/storage/model.h"
 
 #include <memory>
@@ -17,8 +16,9 @@ std::shared_ptr<Model> MakeModel(const char* name, const std::string& table_name
                                  uint64_t version = 5) {
   std::vector<TableSchema> tables;
   for (const char letter : table_names) tables.push_back({.name = {letter}});
-  return std::make_shared<Model>(ModelOrigin{name, version}, tables,
-                                 std::vector(tables.size(), Table{.store = NewHostStore({})}));
+  return std::make_shared<Model>(
+      ModelOrigin{name, version}, tables,
+      std::vector(tables.size(), Table{.store = std::make_shared<RowStore>(LoadedRows{})}));
 }
 
 TEST(Model, FindsTablesAndNamesAFewWhenItCannot) {

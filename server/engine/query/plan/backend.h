@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string_view>
+#include <variant>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -12,6 +14,12 @@
 
 namespace embag {
 
+// The request of any call that reads a model.
+using AnyCall = std::variant<
+    std::reference_wrapper<const LookupCall>, std::reference_wrapper<const ScoreCall>,
+    std::reference_wrapper<const GatherCall>, std::reference_wrapper<const GatherNDCall>,
+    std::reference_wrapper<const SampleKeysCall>, std::reference_wrapper<const ReduceRowsCall>>;
+
 // Checks calls and answers them. Thread-safe. A call reads one version of one model from start to
 // end. After an error the outputs, if allocated, hold nothing of use. Once `caller` no longer wants
 // the answer, a call stops within milliseconds and says why.
@@ -21,8 +29,7 @@ namespace embag {
 // throw once it has finished the call or handed `responder` on.
 class Backend {
  public:
-  // The threads of `context` must outlive it.
-  Backend(const Limits& limits, const Context& context) : limits_(limits), context_(context) {}
+  explicit Backend(const Limits& limits) : limits_(limits) {}
   virtual ~Backend() = default;
 
   virtual ModelList ListModels() const = 0;
@@ -30,31 +37,13 @@ class Backend {
   virtual void NoteVersion(std::string_view model, uint64_t version, CallRecord& record) const = 0;
   const Limits& limits() const { return limits_; }
 
-  // Outputs: one for each feature, or one in all under `concat`.
-  virtual void Run(const LookupCall& call, const Caller& caller, Responder& responder) const = 0;
-  // No outputs: the answer has the scores.
-  virtual void Run(const ScoreCall& call, const Caller& caller, Responder& responder) const = 0;
-  // One output.
-  virtual void Run(const GatherCall& call, const Caller& caller, Responder& responder) const = 0;
-  virtual void Run(const GatherNDCall& call, const Caller& caller, Responder& responder) const = 0;
-  virtual void Run(const SampleKeysCall& call, const Caller& caller,
-                   Responder& responder) const = 0;
-  // Outputs: one for each reduction.
-  virtual void Run(const ReduceRowsCall& call, const Caller& caller,
-                   Responder& responder) const = 0;
-
- protected:
-  // Runs `kernels` in a context that tells them when `caller` has given up.
-  absl::Status RunFor(const Caller& caller,
-                      absl::FunctionRef<absl::Status(const Context&)> kernels) const {
-    const auto is_abandoned = [&] { return !caller.Check().ok(); };
-    const absl::Status status = kernels({context_.threads, is_abandoned});
-    return status.ok() ? caller.Check() : status;
-  }
+  // A Lookup has one output for each feature, or one in all under `concat`. A ReduceRows has one
+  // for
+  // each reduction. A Score has none, since the Answer holds its scores. The other calls have one.
+  virtual void Run(AnyCall call, const Caller& caller, Responder& responder) const = 0;
 
  private:
   const Limits limits_;
-  const Context context_;
 };
 
 }  // namespace embag

@@ -52,11 +52,11 @@ absl::StatusOr<int64_t> PlanQueries(const ModelSchema& model, const Limits& limi
   }
   plan.lookup.features = call.query;
   for (FeatureCall& feature : plan.lookup.features) feature.shared = false;
-  const absl::StatusOr<LookupPlan> lookup = PlanLookup(plan.lookup, model, limits);
-  if (!lookup.ok()) return Annotate("query", lookup.status());
+  EMBAG_ASSIGN_OR_RETURN(const LookupPlan lookup,
+                         Annotate("query", PlanLookup(plan.lookup, model, limits)));
   int64_t read_bytes = 0;
   for (size_t i = 0; i < call.query.size(); ++i) {
-    const FeaturePlan& feature = lookup->features[i];
+    const FeaturePlan& feature = lookup.features[i];
     const bool shared = call.query[i].shared;
     absl::Status status = CheckQueryFeature(feature, shared, *plan.table);
     if (!shared && !queries) queries = feature.bags;
@@ -79,8 +79,7 @@ absl::StatusOr<QueryRows> PlanRows(const std::optional<api::Rows>& rows, const c
   const RowIds named = rows ? RowsOf(*rows) : RowIds{};
   // A shard's schema expects rows in place of what FarmHash takes. The router has checked those.
   if (plan.table->hashes_ids || plan.table->settings.id_mapping != IdMapping::kFarmHash) {
-    const absl::Status kind = CheckKindOfIds(named, *plan.table);
-    if (!kind.ok()) return Annotate(name, InTable(*plan.table, kind));
+    EMBAG_RETURN_IF_ERROR(Annotate(name, InTable(*plan.table, CheckKindOfIds(named, *plan.table))));
   }
   if (lengths.empty()) return QueryRows(named, lengths);
   if (std::ssize(lengths) != plan.queries) {
@@ -198,9 +197,7 @@ absl::StatusOr<ScorePlan> PlanScore(const ScoreCall& call, const ModelSchema& mo
                               "give candidates and exclude both as ids, or both as text keys"));
   }
   if (!call.bias_table.empty()) {
-    const absl::StatusOr<const TableSchema*> bias = model.FindTable(call.bias_table);
-    if (!bias.ok()) return Annotate("bias_table", bias.status());
-    plan.bias = *bias;
+    EMBAG_ASSIGN_OR_RETURN(plan.bias, Annotate("bias_table", model.FindTable(call.bias_table)));
     if (const absl::Status status = CheckBias(plan); !status.ok()) {
       return Annotate("bias_table " + Quote(call.bias_table), status);
     }

@@ -26,23 +26,29 @@ absl::StatusOr<TensorView> CheckIndices(const auto& gather, const TableSchema& t
   const int64_t sent = std::ssize(gather.indices);
   if (!gather.indices_shape) return ViewOf(gather.indices.data(), {sent});
   EMBAG_RETURN_IF_ERROR(limits.CheckIndicesRank(std::ssize(*gather.indices_shape)));
-  const absl::StatusOr<int64_t> count = ElementCount(*gather.indices_shape);
-  if (!count.ok()) return Annotate("indices_shape", count.status());
-  if (*count != sent) {
+  EMBAG_ASSIGN_OR_RETURN(const int64_t count,
+                         Annotate("indices_shape", ElementCount(*gather.indices_shape)));
+  if (count != sent) {
     return absl::InvalidArgumentError(
         fmt::format("indices_shape {} holds {} indices, but {} were sent",
-                    ShapeToString(*gather.indices_shape), *count, sent));
+                    ShapeToString(*gather.indices_shape), count, sent));
   }
   return ViewOf(gather.indices.data(), *gather.indices_shape);
 }
 
-// A gather reads no more than it writes.
-absl::StatusOr<MutableTensorView> GatheredOutput(const TableSchema& table, Shape shape,
-                                                 const Limits& limits) {
-  MutableTensorView output{nullptr, table.tensor.dtype, std::move(shape)};
-  EMBAG_RETURN_IF_ERROR(limits.CheckReplyBytes({&output, 1}));
-  EMBAG_RETURN_IF_ERROR(limits.CheckReadBytes(*ByteCount(output.dtype, output.shape)));
-  return output;
+// `output_shape` is GatherShape or GatherNDShape, and `parameter` the axis or batch_dims that it
+// takes.
+absl::StatusOr<GatherPlan> PlanAnyGather(const auto& call, const TableSchema& table, int64_t rows,
+                                         const Limits& limits, auto output_shape,
+                                         int64_t parameter) {
+  GatherPlan plan{.output = {.dtype = table.tensor.dtype}};
+  EMBAG_ASSIGN_OR_RETURN(plan.indices, CheckIndices(call, table, limits));
+  EMBAG_ASSIGN_OR_RETURN(plan.output.shape,
+                         output_shape(table.WithRows(rows).shape, plan.indices.shape, parameter));
+  EMBAG_RETURN_IF_ERROR(limits.CheckReplyBytes({&plan.output, 1}));
+  // A gather reads no more than it writes.
+  EMBAG_RETURN_IF_ERROR(limits.CheckReadBytes(*ByteCount(plan.output.dtype, plan.output.shape)));
+  return plan;
 }
 
 // What a ReduceRows call reads: the whole table, or the rows that it picks.
@@ -79,22 +85,27 @@ bool IsFirstAxis(int64_t axis, const TableSchema& table) {
 
 absl::StatusOr<GatherPlan> PlanGather(const GatherCall& call, const TableSchema& table,
                                       int64_t rows, const Limits& limits) {
-  GatherPlan plan;
-  EMBAG_ASSIGN_OR_RETURN(plan.indices, CheckIndices(call, table, limits));
-  EMBAG_ASSIGN_OR_RETURN(Shape shape,
-                         GatherShape(table.WithRows(rows).shape, plan.indices.shape, call.axis));
-  EMBAG_ASSIGN_OR_RETURN(plan.output, GatheredOutput(table, std::move(shape), limits));
-  return plan;
+  return PlanAnyGather(call, table, rows, limits, GatherShape, call.axis);
 }
 
 absl::StatusOr<GatherPlan> PlanGather(const GatherNDCall& call, const TableSchema& table,
                                       int64_t rows, const Limits& limits) {
-  GatherPlan plan;
-  EMBAG_ASSIGN_OR_RETURN(plan.indices, CheckIndices(call, table, limits));
-  EMBAG_ASSIGN_OR_RETURN(
-      Shape shape, GatherNDShape(table.WithRows(rows).shape, plan.indices.shape, call.batch_dims));
-  EMBAG_ASSIGN_OR_RETURN(plan.output, GatheredOutput(table, std::move(shape), limits));
-  return plan;
+  return PlanAnyGather(call, table, rows, limits, GatherNDShape, call.batch_dims);
+}
+
+absl::StatusOr<int64_t> CheckIndexValues(const GatherCall& call, const Shape& data,
+                                         const TensorView& indices) {
+  EMBAG_ASSIGN_OR_RETURN(const auto geometry, MakeGatherGeometry(data, indices.shape, call.axis));
+  EMBAG_RETURN_IF_ERROR(CheckGatherIndices(geometry, indices));
+  return 1;
+}
+
+absl::StatusOr<int64_t> CheckIndexValues(const GatherNDCall& call, const Shape& data,
+                                         const TensorView& indices) {
+  EMBAG_ASSIGN_OR_RETURN(const auto geometry,
+                         MakeGatherNDGeometry(data, indices.shape, call.batch_dims));
+  EMBAG_RETURN_IF_ERROR(CheckGatherNDIndices(geometry, data, indices));
+  return geometry.depth;
 }
 
 absl::StatusOr<std::vector<MutableTensorView>> PlanReductions(const ReduceRowsCall& call,

@@ -30,6 +30,12 @@ absl::StatusOr<GatherPlan> PlanGather(const GatherCall& call, const TableSchema&
 absl::StatusOr<GatherPlan> PlanGather(const GatherNDCall& call, const TableSchema& table,
                                       int64_t rows, const Limits& limits);
 
+// Checks that each index lies inside the shape `data`. Returns how many indices a tuple has.
+absl::StatusOr<int64_t> CheckIndexValues(const GatherCall& call, const Shape& data,
+                                         const TensorView& indices);
+absl::StatusOr<int64_t> CheckIndexValues(const GatherNDCall& call, const Shape& data,
+                                         const TensorView& indices);
+
 // The type and shape of each output. The rows that it picks are yet to be found.
 absl::StatusOr<std::vector<MutableTensorView>> PlanReductions(const ReduceRowsCall& call,
                                                               const TableSchema& table,

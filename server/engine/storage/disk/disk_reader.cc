@@ -14,8 +14,6 @@ namespace {
 // Neighbouring pieces are read as one, up to this size.
 constexpr int64_t kMostReadBytes = 64 << 10;
 constexpr size_t kReadsPerTurn = 32;
-// As for the queue of calls that wait for a thread.
-constexpr int kDeadlineOverWait = 4;
 
 struct alignas(TableFile::kBlockBytes) ReadBuffer {
   std::byte bytes[kMostReadBytes];
@@ -78,7 +76,7 @@ absl::Status DiskReader::Read(ReadBatch batch, Waiter waiter, Clock::time_point 
     return other->batch.pieces.size() <= 2 * job->batch.pieces.size();
   });
   const auto wait = like == lane.jobs.end() ? Clock::duration() : job->arrival - (*like)->arrival;
-  if (like != lane.jobs.end() && wait > (deadline - job->arrival) / kDeadlineOverWait) {
+  if (like != lane.jobs.end() && WouldMissDeadline(wait, deadline - job->arrival)) {
     return OverloadedError(
         absl::StrCat("calls wait ", wait / std::chrono::milliseconds(1),
                      " ms and more for the disk, too long for this one's deadline; try again"));

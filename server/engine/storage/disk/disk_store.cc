@@ -9,14 +9,14 @@
 #include "embag/kernels/gather_nd.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/storage/disk/row_stream.h"
-#include "server/engine/storage/host_store.h"
 
 namespace embag {
 namespace {
 
 std::shared_ptr<RowStore> NewEmptyStore(TensorView tensor, HostMemory& memory) {
   tensor.shape[0] = 0;
-  return NewHostStore({.tensor = std::move(tensor), .host_memory = &memory});
+  return std::make_shared<RowStore>(
+      LoadedRows{.tensor = std::move(tensor), .host_memory = &memory});
 }
 
 // Rows [first, first + count) of `tensor`, along its first axis.
@@ -28,23 +28,23 @@ View RowsOfTensor(View tensor, int64_t first, int64_t count) {
   return tensor;
 }
 
+// Gives the rows a range of keys in the cache. The keys serve as the rows' addresses.
+LoadedRows AddToCache(LoadedRows loaded, RowCache& cache) {
+  const TableView table = *AsTable(loaded.tensor);
+  loaded.tensor.data =
+      DiskStore::AddressOf(cache.AddTable(table.rows, table.layout.row_bytes()).first_key);
+  return loaded;
+}
+
 bool IsEmpty(const MutableTensorView& tensor) { return *ElementCount(tensor.shape) == 0; }
 
 }  // namespace
 
-std::shared_ptr<DiskStore> DiskStore::Create(LoadedRows loaded, Source source, Disk& disk) {
-  const TableView table = *AsTable(loaded.tensor);
-  const RowCache::Table keys = disk.cache.AddTable(table.rows, table.layout.row_bytes());
-  loaded.tensor.data = AddressOf(keys.first_key);
-  return std::shared_ptr<DiskStore>(
-      new DiskStore(std::move(loaded), std::move(source), disk, keys));
-}
-
-DiskStore::DiskStore(LoadedRows loaded, Source source, Disk& disk, const RowCache::Table& keys)
-    : RowStore(std::move(loaded), {.page_bytes = kHostPageBytes}),
+DiskStore::DiskStore(LoadedRows loaded, Source source, Disk& disk)
+    : RowStore(AddToCache(std::move(loaded), disk.cache)),
       disk_(disk),
       source_(std::move(source)),
-      keys_(keys),
+      keys_{KeyOf(static_cast<RowAddress>(tensor().data)), tensor().shape[0], row_bytes()},
       patches_(NewEmptyStore(tensor(), memory())) {}
 
 DiskStore::~DiskStore() { disk_.cache.RemoveTable(keys_); }
@@ -115,7 +115,7 @@ absl::Status DiskStore::Pool(std::span<const PoolTask> tasks, std::span<const Po
                              const Context& context) const {
   embag::Pool(on_host, context);
   for (const PoolTask& task : tasks) {
-    RowStream rows(*this, task.bags.rows, FetchMode::kLookup, context);
+    RowStream rows(*this, FetchMode::kLookup, context, task.bags.rows);
     PoolStreamed(task, std::bind_front(&RowStream::Rows, &rows), rows.context());
     EMBAG_RETURN_IF_ERROR(rows.status());
   }
@@ -124,8 +124,6 @@ absl::Status DiskStore::Pool(std::span<const PoolTask> tasks, std::span<const Po
 
 absl::Status DiskStore::Gather(const TensorView& indices, int64_t axis,
                                const MutableTensorView& out, const Context& context) const {
-  EMBAG_ASSIGN_OR_RETURN(const GatherGeometry geometry, CheckGather(tensor(), indices, axis, out));
-  EMBAG_RETURN_IF_ERROR(CheckGatherIndices(geometry, indices));
   if (IsEmpty(out)) return absl::OkStatus();
   return RowStream(*this, FetchMode::kScan, context)
       .ForEachBlock([&](int64_t first, const TensorView& block) {
@@ -135,8 +133,6 @@ absl::Status DiskStore::Gather(const TensorView& indices, int64_t axis,
 
 absl::Status DiskStore::GatherND(const TensorView& indices, int64_t batch_dims,
                                  const MutableTensorView& out, const Context& context) const {
-  EMBAG_ASSIGN_OR_RETURN(const auto geometry, CheckGatherND(tensor(), indices, batch_dims, out));
-  EMBAG_RETURN_IF_ERROR(CheckGatherNDIndices(geometry, tensor().shape, indices));
   if (IsEmpty(out)) return absl::OkStatus();
   return RowStream(*this, FetchMode::kScan, context)
       .ForEachBlock([&](int64_t first, const TensorView& block) {
@@ -152,7 +148,7 @@ absl::Status DiskStore::GatherRows(std::span<const RowAddress> rows,
   MutableTensorView slices{out.data, out.dtype, {std::ssize(rows)}};
   slices.shape.insert(slices.shape.end(), tensor().shape.begin() + depth, tensor().shape.end());
   std::vector<int64_t> within_block;
-  return RowStream(*this, rows, FetchMode::kLookup, context)
+  return RowStream(*this, FetchMode::kLookup, context, rows)
       .ForEachBlock([&](int64_t first, const TensorView& block) {
         const int64_t count = block.shape[0];
         const std::span own = tuples.subspan(first * depth, count * depth);
@@ -169,8 +165,7 @@ absl::Status DiskStore::Reduce(std::optional<std::span<const RowAddress>> rows, 
   if (rows && std::ranges::none_of(*rows, [&](RowAddress row) { return IsInFile(row); })) {
     return RowReduce(tensor(), *rows, axis, outputs, context);
   }
-  RowStream stream = rows ? RowStream(*this, *rows, FetchMode::kScan, context)
-                          : RowStream(*this, FetchMode::kScan, context);
+  RowStream stream(*this, FetchMode::kScan, context, rows);
   TensorView picked = tensor();
   picked.shape[0] = stream.size();
   EMBAG_RETURN_IF_ERROR(RowReduceStreamed(picked, std::bind_front(&RowStream::Rows, &stream), axis,
@@ -198,7 +193,7 @@ std::shared_ptr<RowStore> DiskStore::ContinueIn(TableMemory memory) const {
   moved.tensor.data = rows;
   moved.memory = std::move(memory);
   moved.bytes += file_bytes();
-  std::shared_ptr<RowStore> store = NewHostStore(std::move(moved));
+  std::shared_ptr<RowStore> store = std::make_shared<RowStore>(std::move(moved));
   store->ShareSpareRowsOf(*this);
   return store;
 }

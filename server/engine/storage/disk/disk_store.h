@@ -35,8 +35,8 @@ class DiskStore final : public RowStore {
     int64_t bytes = 0;  // Of that, and of the checksums.
   };
 
-  // `loaded` has no memory for its rows, of which there are some.
-  static std::shared_ptr<DiskStore> Create(LoadedRows loaded, Source source, Disk& disk);
+  // `loaded` has at least one row, and no memory for its rows.
+  DiskStore(LoadedRows loaded, Source source, Disk& disk);
   ~DiskStore() override;
 
   const DiskStore* on_disk() const override { return this; }
@@ -48,7 +48,6 @@ class DiskStore final : public RowStore {
   TableUsage& usage() const { return *schema_->usage; }
   const Source& source() const { return source_; }
   const RowCache::Table& keys() const { return keys_; }
-  int64_t row_bytes() const { return keys_.row_bytes; }
   int64_t file_bytes() const { return keys_.rows * keys_.row_bytes; }
 
   // A row's address is its key in the cache.
@@ -61,12 +60,9 @@ class DiskStore final : public RowStore {
 
   absl::Status ReserveWrites(const WriteCounts& rows, HostMemory& for_indexes) override;
   absl::Status Write(std::span<const RowWrite> writes) override;
-  absl::StatusOr<std::shared_ptr<const void>> Stage(std::span<const std::byte> rows) override {
-    return patches_->Stage(rows);
-  }
 
-  // These wait for the disk, unless their rows have been fetched. The gathers are those that read
-  // every row; GatherRows does the others.
+  // These wait for the disk, unless their rows have been fetched. Gather and GatherND are only for
+  // gathers that read every row, and take indices that have been checked.
   absl::Status Pool(std::span<const PoolTask> tasks, std::span<const PoolTask> on_host,
                     const Context& context) const override;
   absl::Status Gather(const TensorView& indices, int64_t axis, const MutableTensorView& out,
@@ -88,12 +84,6 @@ class DiskStore final : public RowStore {
   std::shared_ptr<RowStore> ContinueIn(TableMemory memory) const;
 
  private:
-  DiskStore(LoadedRows loaded, Source source, Disk& disk, const RowCache::Table& keys);
-
-  absl::StatusOr<TableMemory> Allocate(int64_t bytes) override {
-    return memory().AllocateForUpdates(bytes);
-  }
-
   RowAddress AddressOfPatch(int64_t entry) const;
 
   Disk& disk_;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/numeric/int128.h"
+#include "server/engine/storage/key_index.h"
 
 namespace embag {
 
@@ -23,9 +24,7 @@ class MissCounts {
       uint64_t& aged = words_[misses_ / 4 % words_.size()];
       aged = aged >> 1 & 0x7777777777777777;
     }
-    constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-    key = (key ^ key >> 32) * kGoldenRatio;
-    key = (key ^ key >> 29) * kGoldenRatio;
+    key = KeyIndex::Hash(key);
     // Both counters are in one word, so that a miss costs one memory access.
     uint64_t& word = words_[absl::Uint128High64(absl::uint128(key) * words_.size())];
     const uint64_t shifts[] = {(key >> 20) % 8 * 4, 32 + (key >> 23) % 8 * 4};

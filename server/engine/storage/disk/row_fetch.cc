@@ -8,7 +8,7 @@ namespace embag {
 namespace {
 
 // So that a row after it is aligned for any type.
-int64_t Aligned(int64_t bytes) { return (bytes + 7) / 8 * 8; }
+int64_t Aligned(int64_t bytes) { return RoundUp(bytes, 8); }
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,17 +14,19 @@
 
 namespace embag {
 
-// Reads any number of a disk table's rows through a window of some megabytes, and waits for the
-// disk each time. For one thread.
+// Reads any number of a table's rows. From a disk, it reads them through a window of a few
+// megabytes and waits for each window, and only one thread may use it. Rows in memory are left
+// where they are.
 //
 // After a failure, or once the work is abandoned, it gives rows of zeros, and context() tells
 // kernels to stop.
 class RowStream {
  public:
-  // Of the table's loaded rows in order, or of `rows`. All arguments must outlive it.
-  RowStream(const DiskStore& table, FetchMode mode, const Context& context);
-  RowStream(const DiskStore& table, std::span<const RowAddress> rows, FetchMode mode,
-            const Context& context);
+  using Picked = std::optional<std::span<const RowAddress>>;
+
+  // Streams the `picked` rows, or else all loaded rows in order. The arguments must outlive it.
+  RowStream(const RowStore& store, FetchMode mode, const Context& context,
+            Picked picked = std::nullopt);
   RowStream(const RowStream&) = delete;
 
   int64_t size() const { return size_; }
@@ -45,10 +48,10 @@ class RowStream {
  private:
   absl::Status WaitForFetch();
 
-  const DiskStore& table_;
+  const RowStore& store_;
   const int64_t window_rows_;
-  std::span<const RowAddress> picked_;
-  int64_t size_;
+  const Picked picked_;
+  const int64_t size_;
   FetchMode mode_;
   const std::function<bool()> has_stopped_;
   const Context context_;

@@ -17,7 +17,7 @@ constexpr int64_t kGpuPageBytes = 2 << 20;
 constexpr int64_t kLeastBlockBytes = 512;
 
 int64_t WholeUnits(int64_t bytes, int64_t unit) {
-  return SaturatingAdd(std::max<int64_t>(bytes, 1), unit - 1) / unit * unit;
+  return RoundUp(std::max<int64_t>(bytes, 1), unit);
 }
 
 // The largest block whose footprint is within `bytes`.
@@ -80,7 +80,7 @@ absl::StatusOr<std::vector<std::shared_ptr<void>>> GpuMemory::AllocateTables(
 
     const auto block = AllocateBlock(bytes, {.model = request.model, .versions = request.versions});
     if (fills && absl::IsResourceExhausted(block.status())) {
-      most_bytes = bytes - (bytes + 7) / 8;  // What CUDA calls free need not be in one piece.
+      most_bytes = bytes - DivideUp(bytes, 8);  // What CUDA calls free need not be in one piece.
       continue;
     }
     EMBAG_RETURN_IF_ERROR(block.status());

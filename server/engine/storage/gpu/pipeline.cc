@@ -63,34 +63,23 @@ class RunOnce {
   std::exception_ptr thrown_;
 };
 
-class UntilAbandoned final : public cuda::Pieces {
+// Ends `pieces` early: once the call is abandoned, or after `most_pieces`.
+class BoundedPieces final : public cuda::Pieces {
  public:
-  UntilAbandoned(cuda::Pieces& pieces, const Context& context)
-      : pieces_(pieces), context_(context) {}
+  BoundedPieces(cuda::Pieces& pieces, const Context& context, int64_t most_pieces = INT64_MAX)
+      : pieces_(pieces), context_(context), pieces_left_(most_pieces) {}
 
-  bool done() const override { return pieces_.done() || context_.Abandoned(); }
-  absl::StatusOr<cuda::Piece> Pack(const cuda::Slot& slot) override { return pieces_.Pack(slot); }
-  void Unpack(const cuda::Slot& slot) override { pieces_.Unpack(slot); }
-
- private:
-  cuda::Pieces& pieces_;
-  const Context context_;
-};
-
-class OnePiece final : public cuda::Pieces {
- public:
-  explicit OnePiece(cuda::Pieces& pieces) : pieces_(pieces) {}
-
-  bool done() const override { return done_; }
+  bool done() const override { return pieces_left_ == 0 || pieces_.done() || context_.Abandoned(); }
   absl::StatusOr<cuda::Piece> Pack(const cuda::Slot& slot) override { return pieces_.Pack(slot); }
   void Unpack(const cuda::Slot& slot) override {
     pieces_.Unpack(slot);
-    done_ = true;
+    --pieces_left_;
   }
 
  private:
   cuda::Pieces& pieces_;
-  bool done_ = false;
+  const Context context_;
+  int64_t pieces_left_;
 };
 
 absl::Status Unavailable(const absl::Status& failure) {
@@ -147,7 +136,7 @@ absl::Status Pipeline::Pool(std::span<const PoolTask> tasks, absl::FunctionRef<v
     }
     cuda::PoolPieces pieces(all_tasks, output_memory());
     // The other calls of a batch still want their share.
-    UntilAbandoned wanted(pieces, batch.empty() ? context : Context{});
+    BoundedPieces wanted(pieces, batch.empty() ? context : Context{});
     return cuda::RunPieces(wanted, slot, [&] { other_work.Run(); });
   }));
   other_work.Finish();
@@ -160,7 +149,7 @@ absl::Status Pipeline::Score(std::span<const cuda::ScoreJob> jobs, const Context
   cuda::ScorePieces pieces(jobs);
   while (!pieces.done() && !context.Abandoned()) {
     const int64_t read_bytes = pieces.Prepare(room.upload_bytes, room.download_bytes);
-    OnePiece piece(pieces);
+    BoundedPieces piece(pieces, {}, /*most_pieces=*/1);
     EMBAG_RETURN_IF_ERROR(Run(piece, {.read_bytes = read_bytes}, context));
   }
   return absl::OkStatus();
@@ -171,7 +160,7 @@ absl::Status Pipeline::Run(cuda::Pieces& pieces, const Traffic& traffic, const C
   queue_.Join(ticket);
   return TakeTurn(ticket, [&](cuda::Slot& slot, Batch batch) {
     Observe(ticket, batch);
-    UntilAbandoned wanted(pieces, context);
+    BoundedPieces wanted(pieces, context);
     return cuda::RunPieces(wanted, slot);
   });
 }

@@ -1,4 +1,4 @@
-#include "server/engine/model/keys.h"
+#include "server/engine/model/key_text.h"
 
 #include <xxhash.h>
 
