@@ -117,7 +117,8 @@ class FileCommands {
                    : RunErase(model.path, erase_, options_);
   }
 
-  // So that a model of any size can be checked. Nothing here fills the cache.
+  // Large tables stay on disk, so a model of any size can be checked. No call needs the cache or
+  // streams.
   Disk disk_{{.memory_limit_bytes = FindAvailableMemory().bytes / 4 * 3,
               .cache_limit_bytes = 0,
               .streaming_threads = 0}};
@@ -131,8 +132,8 @@ class FileCommands {
   absl::Status status_;
 };
 
-// CLI11 would take "[a,b]" for two keys, and has uses for the others. It would take the word after
-// `--flag=` for the value.
+// CLI11 would read "[a,b]" as two keys, and gives "++", "{}" and "%%" special meanings. After
+// `--flag=`, it would take the next word as the value.
 void RefuseMisreadWords(std::span<char*> words) {
   for (const std::string word : words) {
     if (word.starts_with("--") && word.ends_with('='))
@@ -147,8 +148,8 @@ void RefuseMisreadWords(std::span<char*> words) {
 }  // namespace
 
 int RunFileCommand(std::span<char*> words) {
-  // A server that cannot read `current` or an erasure does not start. The one is no secret, and the
-  // other is made as private as the model.
+  // A server does not start if it cannot read `current` or an erasure, so relax the umask.
+  // `current` is not secret, and an erasure gets the permissions of the model.
   umask(umask(0) & (S_IWGRP | S_IWOTH));
   CLI::App app("", "embag");
   FileCommands commands(*app.require_subcommand(1));

@@ -243,8 +243,8 @@ void AddRouterFlags(CLI::App& app, RouterOptions& router) {
   app.option_defaults()->group("Options");
 }
 
-// Whether it names a token file, a TLS file, the state folder or a file to write. An empty name, as
-// from a shell variable that is not set, must not pass for a choice to do without.
+// Whether the flag names a file or folder. An empty value, as from an unset shell variable, must
+// not silently turn off tokens, TLS or the state folder.
 bool NamesPath(const CLI::Option& flag) {
   const std::string& name = flag.get_single_name();
   return name.ends_with("-file") || name == "state-dir" || name == "fold-into" ||
@@ -282,7 +282,7 @@ void CheckWords(const CLI::App& app, std::span<char*> words) {
   }
 }
 
-// CLI11 would pass over an empty variable, and a misspelt one, and the server would start open.
+// CLI11 ignores an empty or misspelt variable, so the server could start without its tokens or TLS.
 void CheckVariables(const CLI::App& app) {
   const std::vector<const CLI::Option*> flags = app.get_options();
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -305,7 +305,7 @@ void CheckVariables(const CLI::App& app) {
   }
 }
 
-// Newer releases of CLI11 pass over a variable whose value a flag's check refuses.
+// Newer releases of CLI11 ignore a variable whose value fails the flag's check.
 void RefuseSkippedVariables(CLI::App& app) {
   for (CLI::Option* flag : app.get_options()) {
     const char* value = std::getenv(flag->get_envname().c_str());

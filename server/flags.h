@@ -32,10 +32,10 @@ struct Flags {
   std::string fold_into;  // If set, the server writes this file instead of serving.
 };
 
-// Of "I/N".
+// Parses "I/N".
 std::optional<Shard> ParseShard(const std::string& text);
 
-// Returns an exit status instead once it has printed the help, the version or a mistake.
+// Returns an exit status if it has printed the help, the version or an error.
 std::variant<Flags, int> ParseFlags(int argc, char** argv);
 
 }  // namespace embag

@@ -22,7 +22,7 @@ namespace {
 constexpr int kLargestReusedBlock = 32 << 20;
 constexpr int kKeptByArena = 64 << 20;
 constexpr int64_t kKeptWhenIdle = 8 << 20;
-constexpr int kBusySecondsUnused = 5;  // Sooner, and steady large calls would lose their buffers.
+constexpr int kBusySecondsUnused = 5;  // With less, steady large calls would lose their buffers.
 
 // Freed memory, and all that does not come from malloc, such as tables.
 int64_t ResidentBytesNotAllocated() {

@@ -26,7 +26,7 @@
 namespace embag {
 namespace {
 
-// The ones that libraries and threads leave uncaught when the system has nothing more to give.
+// Describes an uncaught exception that means a lack of memory or threads. Null for any other.
 const char* ShortageOf(const std::exception_ptr& thrown) {
   try {
     if (thrown) std::rethrow_exception(thrown);
@@ -75,7 +75,8 @@ void ConfigureProcess() {
   setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
   // A log reader that goes away must not take the server with it.
   std::signal(SIGPIPE, SIG_IGN);
-  // A limit on the size of files is to fail an update, as a full disk does.
+  // Exceeding a file size limit should fail the update, as a full disk does, and not kill the
+  // server.
   std::signal(SIGXFSZ, SIG_IGN);
 }
 

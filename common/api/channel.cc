@@ -32,7 +32,7 @@ absl::Status CheckPemFile(const char* role, const std::string& path, const char*
     return absl::InvalidArgumentError(
         absl::StrCat("the ", role, " file \"", absl::Utf8SafeCEscape(path), "\" ", cause...));
   };
-  // gRPC reads it again and again, which a pipe would not bear.
+  // gRPC reads the file repeatedly, so it cannot be a pipe.
   if (std::error_code error; !std::filesystem::is_regular_file(path, error)) {
     return unfit("cannot be read: ", error ? error.message() : "not a regular file");
   }
@@ -81,8 +81,8 @@ std::string HostOf(const std::string& address) {
   return host;
 }
 
-// The names or numbers in a gRPC target, and none for a Unix socket. "dns://SERVER/HOST" stays
-// whole, so that it passes for no loopback address: that server could answer anything.
+// The hosts in a gRPC target. A Unix socket has none. "dns://SERVER/HOST" is not split, so it never
+// counts as a loopback address: that DNS server could answer anything.
 std::vector<std::string> HostsOf(std::string_view address) {
   if (address.starts_with("unix:") || address.starts_with("unix-abstract:")) return {};
   for (const std::string_view scheme :

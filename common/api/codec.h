@@ -1,5 +1,5 @@
-// Between the plain structs and protobuf's wire format. fields.h says which member is which field.
-// No generated message stands between, and names and keys are not copied.
+// Converts between the plain structs and protobuf's wire format, without a generated message in
+// between. Names and keys are not copied. fields.h says which member is which field.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,6 @@
-// Each request as a plain struct, for callers, the server and the router alike. A request owns no
-// names and no arrays. An option that is not set is left to the table, then the server.
+// Each request as a plain struct, which the client, the server and the router all use. A request
+// owns no names and no arrays. An option that is not set takes the table's setting, or else the
+// default.
 #pragma once
 
 #include <cstdint>
@@ -49,7 +50,7 @@ struct LookupRequest {
   std::vector<Feature> features;
   DataType output_dtype = DataType::kFloat32;  // Any of the four floating-point types.
   bool concat = false;                         // Lay the features side by side in one tensor.
-  uint64_t min_revision = 0;  // UNAVAILABLE while `version`, which must be set, stands below it.
+  uint64_t min_revision = 0;  // Needs `version`. UNAVAILABLE while its revision is lower.
   bool list_missing = false;  // Fill `missing_positions` in the result.
 };
 

@@ -19,10 +19,10 @@ struct LookupResult {
   uint64_t revision = 0;           // How many updates that version has taken.
   std::vector<Tensor> embeddings;  // One for each feature, or one under `concat`.
   std::vector<uint32_t> missing;   // For each feature, how many of its ids the table lacks.
-  // With `list_missing`: where those stand among their feature's ids, feature after feature.
+  // With `list_missing`: the position of each missing id within its feature, feature after feature.
   std::vector<uint32_t> missing_positions;
-  // Empty unless some feature has a sequence. Then a place for each feature, and for those with a
-  // sequence int32 [batch]: how many ids were kept of each bag.
+  // Empty unless some feature has a sequence. Then it has an entry for each feature. For a feature
+  // with a sequence, the entry is int32 [batch]: how many ids of each bag were kept.
   std::vector<std::optional<Tensor>> lengths;
 };
 
@@ -77,11 +77,11 @@ struct TableInfo {
   std::optional<KeyType> key_type;  // Absent: it takes either kind.
   std::optional<IdMapping> id_mapping;
 
-  // Nobody knows how it was pooled in training. A feature must then set its own pooling, unless
-  // none of its bags has more than one id.
+  // The export did not know how the table was pooled in training. A feature must then set its own
+  // pooling, unless none of its bags has more than one id.
   bool pooling_unknown = false;
 
-  // It declares IdMapping::kFarmHash, which `id_mapping` never shows.
+  // The table declares IdMapping::kFarmHash, which `id_mapping` never shows.
   bool farmhash = false;
   std::optional<std::string> hash_mask;  // With `farmhash`: the text that has row 0 to itself.
 

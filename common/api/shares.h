@@ -12,7 +12,7 @@
 
 namespace embag::api {
 
-// Raise it whenever a message, or what a router and a shard make of one, changes.
+// Raise it whenever a message, or its meaning to a router or a shard, changes.
 inline constexpr uint32_t kShardProtocol = 3;
 inline constexpr char kOtherShardProtocol[] =
     "it does not speak this router's protocol; run the same release of embag on routers and shards";

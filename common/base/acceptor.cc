@@ -55,7 +55,7 @@ int64_t DescriptorLimit() {
   return static_cast<int64_t>(std::min<rlim_t>(limit.rlim_cur, INT_MAX));
 }
 
-// A new descriptor gets the lowest number that is free, so the highest numbers can be kept back.
+// A new descriptor gets the lowest free number, so a high number means that few are left.
 bool IsKeptBack(int descriptor, Acceptor::Priority priority) {
   const int64_t limit = DescriptorLimit();
   const int64_t kept = std::clamp<int64_t>(limit / 8, 24, 8192);
@@ -132,7 +132,7 @@ int Acceptor::AddSocket(const sockaddr_storage& address, socklen_t size) {
   if (address.ss_family == AF_INET6) SetOption(socket_fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (address.ss_family != AF_UNIX) SetOption(socket_fd, SOL_SOCKET, SO_REUSEADDR, 1);
   if (bind(socket_fd, reinterpret_cast<const sockaddr*>(&address), size) == 0 &&
-      listen(socket_fd, INT_MAX) == 0) {  // The kernel lowers that to net.core.somaxconn.
+      listen(socket_fd, INT_MAX) == 0) {  // The kernel caps it at net.core.somaxconn.
     sockets_.push_back(socket_fd);
     return 0;
   }

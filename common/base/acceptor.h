@@ -19,10 +19,10 @@ namespace embag {
 // running server, and once it has run out of file descriptors it never accepts again.
 class Acceptor {
  public:
-  // Who gets a connection when file descriptors run short. The last ones go to no connection at
-  // all, so that models and token files can still be read.
+  // When file descriptors run short, connections for calls are refused before those for monitoring.
+  // The last descriptors are reserved for reading models and token files.
   enum class Priority { kCalls, kMonitoring };
-  // Takes over a connected `socket`, which is non-blocking. `listening` is the one that accepted
+  // Takes ownership of a connected, non-blocking `socket`. `listening` is the socket that accepted
   // it.
   using Handler = std::function<void(int socket, int listening)>;
 
@@ -34,10 +34,10 @@ class Acceptor {
   // A socket file that a dead server left behind is replaced. Connections wait until Start.
   absl::Status Listen(const std::string& address);
   void Start(Priority priority, Handler handler);
-  // Once it has returned, the handler is not called again.
+  // After Close returns, the handler is not called again.
   void Close();
 
-  // With the port that was picked.
+  // Includes the port that was picked.
   const std::string& address() const { return address_; }
 
  private:

@@ -11,9 +11,9 @@ struct Cgroup {
   std::filesystem::path folder;
 };
 
-// The groups whose limits on `controller` ("cpu", "memory") bind this process, innermost first.
-// Reads `root`/proc. Some folders may not exist: inside a container the mount starts part of the
-// way down, and the container's limit is found in the last.
+// The cgroups whose limits on `controller` ("cpu", "memory") apply to this process, innermost
+// first. Reads `root`/proc. Inside a container some of the folders may not exist, because only part
+// of the hierarchy is mounted. The container's limit is then in the last folder.
 std::vector<Cgroup> EnclosingCgroups(const std::string& controller,
                                      const std::filesystem::path& root);
 

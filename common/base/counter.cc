@@ -15,8 +15,8 @@ constexpr size_t kMarginCells = 8;
 
 struct AllCells {
   std::mutex mutex;  // Guards the rest, but not the values in the cells.
-  // A thread's cells outlive it, so that what it added still counts. Threads that count are few,
-  // and last as long as the process.
+  // A thread's cells outlive the thread, so that what it added still counts. This leaks little: few
+  // threads count, and they last as long as the process.
   std::deque<Cells> of_threads;
   size_t next = kMarginCells;
   std::vector<size_t> unused;

@@ -33,13 +33,13 @@ class Counter {
   size_t cell_ = 0;
 };
 
-// Counts what has begun and not yet ended, on whichever threads. Thread-safe.
+// Counts operations that have begun and not yet ended, on any threads. Thread-safe.
 class InFlightCounter {
  public:
   void Begin() { begun_.Add(1); }
   void End() { ended_.Add(1); }
 
-  // Never less than the true count at some moment of the call, so 0 means that none was left.
+  // At least the true count at some moment during this call. So 0 means that none was in flight.
   int64_t Count() const {
     const int64_t ended = ended_.Sum();
     return begun_.Sum() - ended;

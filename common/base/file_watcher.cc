@@ -19,8 +19,10 @@ namespace embag {
 namespace {
 
 constexpr auto kWatchInterval = std::chrono::milliseconds(400);
-constexpr int kMaxUnsettledPolls = 4;         // So that a file that never rests takes hold too.
-constexpr size_t kMaxWatchedBytes = 1 << 20;  // All public authorities together take a fifth.
+// A file that keeps changing is loaded after this many polls.
+constexpr int kMaxUnsettledPolls = 4;
+// A bundle of all public certificate authorities is a fifth of this.
+constexpr size_t kMaxWatchedBytes = 1 << 20;
 
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
   std::FILE* file = std::fopen(path.c_str(), "rbe");
@@ -80,7 +82,8 @@ void FileWatcher::Run(const std::stop_token& stop) {
 
 void FileWatcher::Group::Poll() {
   const Contents contents = ReadAll(files);
-  // Reading the same twice leaves out a file that is half written, or a key ahead of its pair.
+  // Waiting for two equal reads skips a half-written file, or a key whose certificate has yet to
+  // come.
   if (std::exchange(last_read, contents) != contents && ++unsettled_polls < kMaxUnsettledPolls)
     return;
   unsettled_polls = 0;

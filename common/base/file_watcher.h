@@ -12,12 +12,12 @@
 
 namespace embag {
 
-// Keeps up with small files that are replaced under a running server: tokens and certificates.
-// It compares their contents, so it makes no difference how they are replaced. Thread-safe.
+// Reloads small files that are replaced while the server runs: tokens and certificates. It compares
+// their contents, so it does not matter how they are replaced. Thread-safe.
 class FileWatcher {
  public:
   struct File {
-    std::string flag;  // That named it.
+    std::string flag;  // The flag that named the file.
     std::string path;
 
     // `status`, with the flag and the path in front.
@@ -25,12 +25,12 @@ class FileWatcher {
   };
   // The text of each file, or why one cannot be read.
   using Contents = absl::StatusOr<std::vector<std::string>>;
-  // Takes the contents into use as far as they allow, and returns what is wrong with them.
+  // Starts using whatever is valid in the contents, and returns what is wrong with the rest.
   using Accept = std::function<absl::Status(const Contents& contents)>;
 
-  // Calls `accept` now, and returns the outcome. From then on it calls it, on a thread of its own,
-  // within a second of each change, and logs the outcome. `after_fault` tells the log what
-  // `accept` does with faulty contents. Pipes are read only once.
+  // Calls `accept` now and returns the outcome. After that, a background thread calls `accept`
+  // within a second of each change and logs the outcome. `after_fault` is the log's description of
+  // what `accept` does with faulty contents. Pipes are read only once.
   absl::Status Watch(std::vector<File> files, Accept accept, std::string after_fault);
 
  private:
@@ -47,7 +47,8 @@ class FileWatcher {
 
   void Run(const std::stop_token& stop);
 
-  std::mutex mutex_;  // Guards the rest. Held across reads, which only a Watch at start waits for.
+  // Guards the rest. It is held across file reads, which can delay only a Watch at startup.
+  std::mutex mutex_;
   std::vector<Group> groups_;
   std::jthread thread_;
 };

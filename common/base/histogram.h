@@ -14,8 +14,8 @@ namespace embag {
 // A histogram of whole numbers, to which each thread adds in memory of its own. Thread-safe.
 class Histogram {
  public:
-  // `bounds` rise, and each is the most that its bucket takes. They must outlive the histogram. One
-  // more bucket takes the rest. Values are shown divided by `per_unit`.
+  // `bounds` are the buckets' inclusive upper bounds, in ascending order, and must outlive the
+  // histogram. One more bucket takes larger values. Values are shown divided by `per_unit`.
   explicit Histogram(std::span<const int64_t> bounds, double per_unit = 1)
       : bounds_(bounds), per_unit_(per_unit), counts_(bounds.size() + 1) {}
 
@@ -25,7 +25,8 @@ class Histogram {
   }
 
   size_t buckets() const { return counts_.size(); }
-  double bound(size_t bucket) const { return bounds_[bucket] / per_unit_; }  // Not of the last.
+  // The last bucket has no bound.
+  double bound(size_t bucket) const { return bounds_[bucket] / per_unit_; }
   int64_t Count(size_t bucket) const { return counts_[bucket].Sum(); }
   double Sum() const { return sum_.Sum() / per_unit_; }
 

@@ -1,4 +1,5 @@
-// The refusal of a server that is too busy, which a router tells from that of one that is away.
+// Marks the UNAVAILABLE of a server that is too busy, so that a router can tell it from the
+// UNAVAILABLE of a server that is down.
 #pragma once
 
 #include <string>

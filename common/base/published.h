@@ -33,7 +33,8 @@ class Published {
   // Null before the first Set.
   std::shared_ptr<const T> Get() const {
     std::atomic<uintptr_t>& slot = slots_[ThreadNumber() & (slots_.size() - 1)].copy;
-    // The mark tells whether Set, or another thread with this slot, came by meanwhile.
+    // The mark shows afterwards whether Set, or another thread that shares this slot, has touched
+    // it.
     uintptr_t mark = ThreadNumber() << 1 | 1;
     std::unique_ptr<Pointer> copy = Adopt(slot.exchange(mark));
     if (copy == nullptr) copy = NewThreadCopy();
@@ -80,7 +81,7 @@ class Published {
     }
   }
 
-  // More threads than this share them, and stay correct.
+  // If there are more threads than slots, they share slots, which is slower but correct.
   static size_t SlotCount() {
     static const size_t count = std::bit_ceil(2 * std::thread::hardware_concurrency() + 8);
     return count;

@@ -17,8 +17,8 @@
 namespace embag {
 namespace {
 
-// Gives a new file the owner of the first of `sources` where that is allowed, and takes from its
-// group and from others what any of the sources denies them.
+// Gives a new file the owner of the first source, where that is allowed. Removes the permissions of
+// its group, and of others, if any source denies them access.
 bool Restrict(int file, std::span<const struct stat> sources) {
   if (sources.empty()) return true;
   if (fchown(file, sources[0].st_uid, sources[0].st_gid) != 0) {
@@ -66,7 +66,7 @@ absl::Status StagedFile::Open(uint64_t bytes, std::span<const std::filesystem::p
       return absl::ErrnoToStatus(errno, "cannot open " + Quote(source));
     }
   }
-  // Narrow from the start, since whoever has opened a file can go on reading it.
+  // The mode is strict from the start, because anyone who has opened a file can keep reading it.
   mode_t mode = DEFFILEMODE;
   for (const struct stat& limit : limits) {
     if (!S_ISDIR(limit.st_mode)) mode &= limit.st_mode | S_IRUSR | S_IWUSR;

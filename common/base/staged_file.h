@@ -14,8 +14,8 @@ namespace embag {
 // Returns once the names in `folder` would survive a power cut.
 absl::Status SyncFolder(const std::filesystem::path& folder);
 
-// A file that is written under a hidden name, and takes its own only when it is whole and on disk.
-// Until then, destruction removes it.
+// A file that is written under a hidden name, and renamed once it is complete and on disk. If it is
+// destroyed before Commit, the hidden file is removed.
 class StagedFile {
  public:
   explicit StagedFile(const std::filesystem::path& path);
@@ -24,8 +24,8 @@ class StagedFile {
   StagedFile(const StagedFile&) = delete;
   StagedFile& operator=(const StagedFile&) = delete;
 
-  // The file is closed to whoever is kept out of the file that it replaces, or out of any file or
-  // folder in `sources`. RESOURCE_EXHAUSTED if the disk has no room for `bytes`.
+  // The new file is readable only by those who can read both the file that it replaces and every
+  // file or folder in `sources`. RESOURCE_EXHAUSTED if the disk has no room for `bytes`.
   absl::Status Open(uint64_t bytes, std::span<const std::filesystem::path> sources = {});
   absl::Status Write(std::span<const std::byte> bytes);
   absl::Status Commit();

@@ -18,7 +18,7 @@ namespace {
 
 constexpr size_t kMaxTokenBytes = 4096;  // gRPC takes 8 KiB of metadata in all.
 
-// Adds the token of every sound line to `tokens`, even if another line has a fault.
+// Adds the token of every valid line to `tokens`, even if another line is invalid.
 absl::Status CollectTokens(absl::string_view text, std::vector<std::string>& tokens) {
   absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
   absl::Status fault;

@@ -12,26 +12,26 @@
 
 namespace embag {
 
-// The one or more tokens in a file's text. A byte order mark, blank space and lines that start
-// with # are left out.
+// The tokens in a file's text, of which there must be at least one. Skips a byte order mark, white
+// space and lines that start with #.
 absl::StatusOr<std::vector<std::string>> ParseTokens(absl::string_view text);
 
 // What follows "Bearer " in the value of `authorization` metadata, or nothing.
 std::string_view BearerToken(std::string_view authorization);
 
-// The bearer tokens in a file, one on each line. Thread-safe. No message ever holds one.
+// The bearer tokens in a file, one on each line. Thread-safe. No error message contains a token.
 class Tokens {
  public:
-  // Loads the file, which must hold a token, and follows its changes for as long as `watcher`
-  // lives. The tokens must outlive that. A token counts only while it can be read in the file, so
-  // one that is emptied, deleted or unreadable leaves none.
+  // Loads the file, which must hold a token, and reloads it on each change. This object must
+  // outlive `watcher`. A token is valid only while it can be read in the file, so an empty, deleted
+  // or unreadable file revokes all tokens.
   absl::Status Follow(const FileWatcher::File& file, FileWatcher& watcher);
 
   // Whether `authorization` is "Bearer " and one of the tokens. The time that this takes does not
   // depend on how much of a token is right.
   bool Accept(std::string_view authorization) const;
 
-  // The one to send to other servers. Empty if there is none.
+  // The token to send to other servers. Empty if there is none.
   std::string First() const;
 
  private:

@@ -12,7 +12,7 @@
 namespace embag {
 
 // Fills `out` with whole rows of a column-major tensor, from `first_row` on, in row-major order.
-// `out` is not empty, and the tensor is no scalar. Needs 1 MB of its own, whatever the shape.
+// `out` must not be empty, and the tensor must not be a scalar. Uses a buffer of 1 MB.
 absl::Status ReadColumnMajorRows(const InputFile& file, const StoredTensor& tensor,
                                  int64_t first_row, std::span<std::byte> out,
                                  const std::stop_token& stop);

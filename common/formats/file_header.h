@@ -1,4 +1,4 @@
-// What a file says that it holds, in terms that no longer depend on its format.
+// A file's header, independent of the file's format.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +27,7 @@ struct StoredTensor {
   bool column_major = false;  // The first axis varies fastest.
 };
 
-// A tensor of a type that embag lacks.
+// A tensor of a type that embag does not support.
 struct SkippedTensor {
   std::string name;
   std::string dtype;  // As the file spells it.

@@ -90,9 +90,9 @@ bool InputFile::BypassPageCache() {  // NOLINT(*-make-member-function-const)
   return false;
 }
 
-// The kernel refuses a read lease on a file that has a writer, also one that has only mapped it.
+// The kernel refuses a read lease on a file that has a writer, even one that has only mapped it.
 bool InputFile::HasWriter() const {
-  // A writer that comes while the lease is held raises a signal, and this one is ignored.
+  // A writer that arrives during the lease raises a signal. SIGURG is ignored by default.
   if (fcntl(descriptor_, F_SETSIG, SIGURG) != 0) return false;
   if (fcntl(descriptor_, F_SETLEASE, F_RDLCK) == 0) {
     fcntl(descriptor_, F_SETLEASE, F_UNLCK);
@@ -100,7 +100,7 @@ bool InputFile::HasWriter() const {
   }
   struct statfs disk {};
   if (errno != EAGAIN || fstatfs(descriptor_, &disk) != 0) return false;
-  // These refuse a lease in the same way when their server has granted none.
+  // These file systems give the same error when their server has granted no lease.
   const auto type = static_cast<uint32_t>(disk.f_type);
   return type != NFS_SUPER_MAGIC && type != CIFS_SUPER_MAGIC && type != SMB2_SUPER_MAGIC;
 }

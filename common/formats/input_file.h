@@ -40,7 +40,7 @@ class InputFile {
       : descriptor_(std::exchange(other.descriptor_, -1)), stamp_(other.stamp_) {}
   ~InputFile();
 
-  // Both as they were when the file was opened.
+  // Both describe the file at the time when it was opened.
   const FileStamp& stamp() const { return stamp_; }
   int64_t size() const { return stamp_.size; }
 
@@ -52,10 +52,10 @@ class InputFile {
   // ABORTED unless the file has this stamp now.
   absl::Status CheckUnchanged(const FileStamp& stamp) const;
 
-  // Whether a process on this machine has it open for writing. False where that cannot be told:
-  // for another user's file, and on a network file system.
+  // Whether a process on this machine has the file open for writing. Always false for another
+  // user's file and on a network file system, where the kernel does not tell.
   bool HasWriter() const;
-  // Whether it has a range that was never written, as after truncate or fallocate.
+  // Whether the file has a range that was never written, as after truncate or fallocate.
   bool HasHoles() const;
 
   // DATA_LOSS unless the file reaches as far as `end`.

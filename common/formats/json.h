@@ -16,7 +16,7 @@ struct JsonEvent {
   enum Kind : uint8_t {
     kObject,
     kArray,
-    kEnd,  // Of an object or an array, with the path of its start.
+    kEnd,  // Ends an object or an array, and has the same path as its start.
     kString,
     kSize,      // An integer in [0, 2^63).
     kNegative,  // An integer in [-2^63, 0), in `size`.

@@ -70,7 +70,7 @@ absl::Status VisitSizes(const JsonEvent& event, std::optional<Shape>& sizes) {
   return absl::OkStatus();
 }
 
-// Fields that it does not know are passed over, as the format's own library does.
+// Unknown fields are skipped, as in the format's own library.
 absl::Status VisitField(const JsonEvent& event, const HeaderLimits& limits, Entry& entry) {
   const std::string& field = event.path[1];
   if (field == "dtype") {

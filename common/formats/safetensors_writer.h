@@ -8,8 +8,8 @@
 
 namespace embag {
 
-// All that comes before the data in a safetensors file whose tensors follow one another in this
-// order. Takes their names, types and shapes.
+// The length and the header of a safetensors file whose tensors are stored in this order. Uses only
+// their names, types and shapes.
 std::string SafetensorsPreamble(std::span<const StoredTensor> tensors,
                                 const std::map<std::string, std::string>& metadata);
 

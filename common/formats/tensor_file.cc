@@ -24,7 +24,7 @@ bool HasExtension(const std::filesystem::path& path, const char* extension) {
   return absl::EqualsIgnoreCase(path.extension().native(), extension);
 }
 
-// What a file that could not be read really is, if its first bytes tell; else null.
+// Describes an unreadable file by its first bytes. Null if they are not a known signature.
 const char* Recognise(const InputFile& file) {
   constexpr const char* kWebPage = "a web page, not a model; download the file itself";
   constexpr std::pair<std::string_view, const char*> kSignatures[] = {
@@ -44,7 +44,7 @@ const char* Recognise(const InputFile& file) {
       {"<html", kWebPage}};
   if (file.size() == 0) return "empty; copy it again";
   const std::string start = file.ReadStart(32).value_or("");
-  // The length that starts a safetensors file can spell any short signature.
+  // The length at the start of a safetensors file can happen to match a short signature.
   if (start.size() > 8 && start[7] == '\0' && start[8] == '{') return nullptr;
   for (const auto& [signature, description] : kSignatures) {
     if (start.starts_with(signature)) return description;

@@ -20,7 +20,7 @@ namespace {
 
 using nlohmann::ordered_json;
 
-// Over the rows that both tables have.
+// How far the rows that both tables have moved.
 struct Movement {
   void Add(std::span<const double> before, std::span<const double> after) {
     double squares = 0;
@@ -45,7 +45,7 @@ struct Movement {
   }
 
   int64_t changed = 0;
-  int64_t measured = 0;  // Those of them that are finite, which the rest describes.
+  int64_t measured = 0;  // The changed rows that are finite. The fields below cover these.
   double distances = 0;
   double max_distance = 0;
   double cosines = 0;

@@ -127,7 +127,7 @@ absl::Status RunErase(const std::filesystem::path& folder, const EraseOptions& e
   std::vector<int64_t> ids;
   const auto add = [&](const std::string& word) -> absl::Status {
     EMBAG_ASSIGN_OR_RETURN(ids.emplace_back(), ParseKey(word, table, is_text));
-    // Versions differ in their kind of key, and any of them may come to serve.
+    // The versions have different kinds of key, and any of them may become current.
     if (table.has_text_keys && table.has_other_keys && !erase.text_keys) {
       if (const auto id = ParseKey(word, table, /*is_text=*/false); id.ok()) ids.push_back(*id);
     }

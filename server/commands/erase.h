@@ -12,9 +12,9 @@ namespace embag {
 
 struct EraseOptions {
   std::string table;
-  std::vector<std::string> keys;  // As they were typed.
+  std::vector<std::string> keys;  // As typed on the command line.
   std::string keys_file;          // More of them, one a line.
-  bool text_keys = false;         // Also where the table does not declare that.
+  bool text_keys = false;         // The keys are text, even if the table does not declare that.
 };
 
 // Adds a file to the model's folder erased/. Refuses a table that no version has, one with an

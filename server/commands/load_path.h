@@ -16,12 +16,12 @@ class LoadedPath {
  public:
   LoadedPath(const std::filesystem::path& folder, const KeepOptions& options);
 
-  // The one that a server would make current. It fails if a higher one does not load.
+  // Loads the version that a server would make current. Fails if a higher one does not load.
   absl::Status LoadCurrent();
   // As ModelKeeper::LoadOnly.
   absl::Status Load(uint64_t number, const std::filesystem::path& path, bool is_accepted = false);
 
-  // After a load that succeeded.
+  // These are valid after a successful load.
   const LoadedVersion& version() const { return *version_; }
   const Model& model() const { return *version_->model(); }
 

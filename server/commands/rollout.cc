@@ -87,7 +87,8 @@ absl::Status RunPromote(const fs::path& folder, uint64_t number, bool accept_cha
   EMBAG_ASSIGN_OR_RETURN(const fs::path path, FolderOf(list, folder, number));
   LoadedPath loaded(folder, options);
   EMBAG_RETURN_IF_ERROR(loaded.Load(number, path, accept_changes));
-  // A server takes it too, and a rollback must not wait for a delta to be mended.
+  // Only warn: a server would load it too, and a rollback must not wait for a delta file to be
+  // fixed.
   for (const LoadFailure& failure : loaded.version().failures()) options.load.warn(failure.message);
   if (accept_changes) EMBAG_RETURN_IF_ERROR(WriteFile(path / kAcceptedFile, ""));
   EMBAG_RETURN_IF_ERROR(WriteFile(folder / kCurrentFile, absl::StrCat(number, "\n")));

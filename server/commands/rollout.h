@@ -11,9 +11,9 @@ namespace embag {
 
 // Fails if a server would show any failure for `path`, and else prints what it holds.
 //
-// Of a folder of versions, it loads the highest and the current one. One version's folder is
-// checked against those beside it: as the next if its name is hidden. Unless `against` is empty,
-// `path` is checked as the next version of that model.
+// Given a folder of versions, it loads the highest and the current one. Given one version's folder,
+// it checks that against the versions beside it. A hidden folder counts as the next version. If
+// `against` is given, `path` is checked as the next version of that model.
 absl::Status RunCheck(const std::filesystem::path& path, const std::filesystem::path& against,
                       const KeepOptions& options);
 

@@ -17,7 +17,8 @@
 namespace embag {
 namespace {
 
-// Goes by tensors' names, and not by what loads, since the rows of a broken version count too.
+// Searches by tensors' names without loading the model, since the rows of a broken version count
+// too.
 class ErasedRowSearch {
  public:
   ErasedRowSearch(const Erasures& erasures, const HeaderLimits& limits)
@@ -38,7 +39,8 @@ class ErasedRowSearch {
         if (name != kErasedFolder) SearchFolder(path);
       } else if (name.starts_with(".embag-export-") || name.ends_with(".partial")) {
         ReportDoubt(absl::AbortedError(Quote(path) + ": it is unfinished"));
-      } else if (HasTensorFileExtension(name) && !name.starts_with("._")) {  // That is macOS's.
+        // macOS makes such files.
+      } else if (HasTensorFileExtension(name) && !name.starts_with("._")) {
         absl::StatusOr<TensorFile> file = TensorFile::Open(path, limits_);
         file.ok() ? files.push_back(*std::move(file)) : ReportDoubt(file.status());
       }
@@ -106,7 +108,7 @@ class ErasedRowSearch {
                                  [&](int64_t key) { return std::ranges::binary_search(ids, key); });
   }
 
-  // Those that are not zeros.
+  // Counts the rows of `ids` that are not all zeros.
   static absl::StatusOr<int64_t> CountRows(const TensorSource& rows, std::span<const int64_t> ids) {
     if (rows.stored->bytes == 0 || rows.stored->shape.empty()) return 0;
     std::vector<std::byte> row(rows.stored->row_bytes());

@@ -20,7 +20,7 @@ class CallLimit {
   // True if the call may go on at once. Otherwise a later Leave calls `admit`. An overload error if
   // the queue is full, or too slow for `deadline`.
   absl::StatusOr<bool> Enter(Caller::Clock::time_point deadline, std::function<void()> admit);
-  // For a call that was let in.
+  // Call it when an admitted call ends.
   void Leave();
 
  private:

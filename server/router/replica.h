@@ -27,7 +27,7 @@ struct Replica {
   using Done = std::function<void(absl::StatusOr<grpc::ByteBuffer> reply)>;
 
   // Calls `done` once, from any thread, and perhaps before it returns. A call that is cancelled or
-  // ejected is done at once: gRPC itself ends no call while a hung server leaves its socket full.
+  // ejected is done at once, because gRPC ends no call while a hung server leaves its socket full.
   void Call(const std::string& method, const grpc::ByteBuffer& request, const CallOptions& options,
             Done done) const noexcept;
 

@@ -20,7 +20,8 @@ struct Replica;
 struct KnownRevisions {
   bool Has(uint64_t revision) const { return oldest <= revision && revision <= newest; }
 
-  // Replies overtake one another, so these only rise, unless the replica shows that it is behind.
+  // Replies arrive out of order, so the range only rises, unless a reply shows that the replica is
+  // behind.
   void NoteRange(uint64_t first, uint64_t last);
   void NoteReply(uint64_t asked_for, uint64_t read, uint64_t last);
 
@@ -41,14 +42,15 @@ struct ShardHolders {
   bool is_away = false;   // Then no replica answers at all.
 };
 
-// A revision that some holder of each shard has; shards without holders do not count. It is the one
-// that the most replicas have, so that all share the load, and the newest of those. It is below
-// `at_least` only if it must be. Absent if the shards have none in common.
+// Chooses a revision that some holder of each shard has, ignoring shards without holders. It
+// prefers the revision that the most replicas have, so that they share the load, and then the
+// newest. It goes below `at_least` only if there is no other choice. Absent if the shards have none
+// in common.
 std::optional<uint64_t> ChooseRevision(std::span<const ShardHolders* const> shards,
                                        uint64_t at_least);
 
-// Takes turns among the holders that have `revision` and have not `failed`, of which a draining one
-// is the last resort. Null if there is none.
+// Takes turns among the holders that have `revision` and have not `failed`. A draining holder is
+// the last resort. Null if there is none.
 const Holder* ChooseReplica(std::span<const Holder> holders, uint64_t revision,
                             std::span<const Replica* const> failed, size_t turn);
 

@@ -29,7 +29,7 @@ using Clock = Caller::Clock;
 // How long calls wait for a shard to come back. It covers a second until the next try to connect,
 // and a second until the next poll.
 constexpr std::chrono::seconds kPatience(3);
-// Calls pause this often even for a shard that has long been failing.
+// A call pauses at least this many times, even for a shard that has long been failing.
 constexpr int kFewestPauses = 2;
 // One other replica is worth a try. Any more would add to the load that is being shed.
 constexpr int kMostTimesShed = 2;
@@ -61,10 +61,11 @@ class RoutedCall final : Event {
   // One shard's part in the current piece.
   struct Exchange {
     ShardRequest request;
-    const Holder* holder = nullptr;                           // The replica last asked.
-    std::optional<absl::StatusOr<grpc::ByteBuffer>> arrived;  // From it, and yet to be read.
-    std::vector<const Replica*> failed;                       // Since the last pause.
-    absl::Status failure;                                     // The last of those.
+    const Holder* holder = nullptr;  // The replica last asked.
+    // Its reply, if that has not been read yet.
+    std::optional<absl::StatusOr<grpc::ByteBuffer>> arrived;
+    std::vector<const Replica*> failed;  // Since the last pause.
+    absl::Status failure;                // The last of their errors.
     int times_shed = 0;
     std::vector<const Replica*> probed;  // Asked for a revision that they were not known to have.
     bool is_probe = false;               // Whether `holder` was.
@@ -249,7 +250,7 @@ class RoutedCall final : Event {
     return call;
   }
 
-  // OK also if another replica is worth a try.
+  // Also returns OK after a failure if another replica is worth a try.
   absl::Status ReadReply(Exchange& exchange) {
     absl::StatusOr<grpc::ByteBuffer> bytes = *std::exchange(exchange.arrived, std::nullopt);
     absl::StatusOr<ShardReply> reply = bytes.ok() ? ShardReply::Parse(*bytes) : bytes.status();
@@ -261,7 +262,8 @@ class RoutedCall final : Event {
         !(std::holds_alternative<ReduceRowsCall>(request.call) && reply->lacks_ids())) {
       reply = absl::InternalError("its reply does not have the size that was asked for");
     }
-    // While a corrected delta file is being loaded, one number stands for two contents.
+    // While a corrected delta file is being loaded, one revision may have different contents on two
+    // shards.
     if (reply.ok() &&
         deltas_hashes_.try_emplace(reply->revision, reply->deltas_hash).first->second !=
             reply->deltas_hash) {
@@ -298,8 +300,8 @@ class RoutedCall final : Event {
     return absl::OkStatus();
   }
 
-  // Whether all shards have replied, at one revision that will do. A shard that no longer keeps the
-  // one asked for reads its newest, and those may well agree.
+  // Whether all shards have replied at the same acceptable revision. A shard that no longer keeps
+  // the requested revision reads its newest, and all shards may happen to agree on that.
   bool TakeRevisionOfReplies() {
     if (exchanges_.empty()) return true;
     const std::optional<ShardReply>& first = replies_[exchanges_.front().request.shard];
@@ -318,7 +320,7 @@ class RoutedCall final : Event {
     EMBAG_ASSIGN_OR_RETURN(const bool is_complete, operation_->Combine(replies_, allocate));
     has_written_ |= !exchanges_.empty();
     if (!is_complete) return Split();
-    // What `min_revision` has shown one call, later calls must not take back.
+    // Later calls must not read an older revision than this call has seen.
     if (name_.min_revision != 0 && latest_->last_revision < revision_) {
       latest_->last_revision = revision_;
     }
@@ -328,8 +330,8 @@ class RoutedCall final : Event {
     return absl::OkStatus();
   }
 
-  // Patience runs from the first failure of any call, so that calls for a lost shard soon stop
-  // taking the places of others.
+  // kPatience counts from the first failure of any call, so that calls for a lost shard soon stop
+  // crowding out other calls.
   absl::Status WaitForReplica(Exchange& exchange) {
     const ShardHolders& holders = HoldersFor(exchange);
     const Clock::time_point now = Clock::now();
@@ -356,7 +358,8 @@ class RoutedCall final : Event {
     return Pause(why);
   }
 
-  // With time to spare, the caller hears `why` and not just that its deadline has passed.
+  // Near the deadline it returns `why`, so that the caller gets the cause and not
+  // DEADLINE_EXCEEDED.
   absl::Status Pause(const absl::Status& why) {
     const std::chrono::milliseconds pause(1 << std::min(pauses_++, 5));
     if (deadline_ - Clock::now() < 2 * pause) return why;
@@ -385,8 +388,8 @@ class RoutedCall final : Event {
   std::shared_ptr<const RoutedVersion> latest_;   // The same, with its replicas as last known.
   std::unique_ptr<ShardedOperation> operation_;
   uint64_t revision_ = 0;
-  bool has_written_ = false;  // A piece of the outputs, so that `revision_` can no longer change.
-  bool must_start_over_ = false;  // If no other replica makes good what has failed.
+  bool has_written_ = false;      // Whether outputs were written. If so, `revision_` is fixed.
+  bool must_start_over_ = false;  // Plan again, unless another replica answers.
   absl::flat_hash_map<uint64_t, uint64_t> deltas_hashes_;  // Of the replies so far, by revision.
   std::vector<Exchange> exchanges_;
   std::vector<std::optional<ShardReply>> replies_;  // For each shard.

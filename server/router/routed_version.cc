@@ -86,11 +86,11 @@ void Locate(RoutedVersion& version, std::span<const ListedShard> shards) {
   }
 }
 
-// Fills `model` with the versions that are whole, or says why none is.
+// Fills `model` with the versions that every shard holds, or says why there is none.
 absl::Status AddWholeVersions(const std::string& name, std::span<const ListedShard> shards,
                               Model& model) {
-  // Two contents under one number can both be whole while replicas restart on replaced files. The
-  // choice is arbitrary, but the same at each poll and on each router.
+  // While replicas restart on replaced files, every shard may hold two contents under one number.
+  // The choice between them is arbitrary, but the same at each poll and on each router.
   std::map<std::pair<uint64_t, std::string>, const api::ModelInfo*> candidates;
   for (const ListedShard& shard : shards) {
     for (const auto& [info, holder, is_current] : shard.shares) {
@@ -131,9 +131,9 @@ void AddFailures(const std::string& name, std::span<const ListedShard> shards, M
   }
 }
 
-// Which of the model's versions is for calls that name none, or 0 if none may be. A version that
-// is loaded but not yet current must not be. So it is the highest that some replica calls current
-// and that every shard has reached. While there is no such version, it stays what it was.
+// Chooses the current version, or 0 if no version qualifies. It is the highest version that some
+// replica calls current and that every shard has reached, so a version that is only loaded never
+// qualifies. While there is no such version, the previous choice stays.
 uint64_t ChooseCurrent(const Model& model, const std::string& name,
                        std::span<const ListedShard> shards, uint64_t before) {
   std::set<uint64_t> called_current;
@@ -158,7 +158,7 @@ uint64_t ChooseCurrent(const Model& model, const std::string& name,
   return std::get<2>(best);
 }
 
-// Takes over what outlasts a poll.
+// Carries counters and revisions over from the previous poll.
 void Continue(RoutedVersion& version, const Model& before) {
   version.ShareUsageWith(*before.versions.back());
   version.highest_version_served = before.current().highest_version_served;

@@ -1,4 +1,4 @@
-// From what the replicas say they hold to the models that a router serves.
+// Builds the models that a router serves from what the replicas list.
 #pragma once
 
 #include <atomic>
@@ -21,8 +21,8 @@ class RoutedVersion : public ModelSchema {
  public:
   using ModelSchema::ModelSchema;
 
-  // The revision that a call of the `needed` shards is to read. It is one that all shards have, if
-  // there is any. If not even these have one in common, it is the newest of any of them.
+  // The revision for a call that reads the `needed` shards. It prefers a revision that all shards
+  // have, then one that the needed shards have, and otherwise takes the newest on any needed shard.
   uint64_t RevisionFor(std::span<const ShardHolders* const> needed) const;
   VersionStatus Status() const;
   // A dense table's rows, or a keyed one's keys as last polled.
@@ -49,11 +49,11 @@ struct ListedShard {
   absl::Status trouble;  // Set if no replica answers.
 };
 
-// Makes `catalog` serve the versions that some replica of every shard holds, with the same
-// contents, and follow the shards in which is current. A model that has none keeps the versions
-// that it had, for the calls that need only other shards. Returns why for each such model, while
-// all shards answer: FAILED_PRECONDITION if a shard lacks the model or contents differ, and else
-// UNAVAILABLE.
+// Makes `catalog` serve the versions that some replica of every shard holds with the same contents,
+// and follow the shards' current version. A model with no such version keeps the versions that it
+// had, because some calls need only the other shards. If all shards answer, it returns an error for
+// each such model: FAILED_PRECONDITION if a shard lacks the model or the contents differ, and
+// otherwise UNAVAILABLE.
 std::vector<absl::Status> UpdateCatalog(std::span<const ListedShard> shards,
                                         RoutedCatalog& catalog);
 

@@ -10,7 +10,7 @@ namespace embag {
 
 struct RowOwner {
   int shard = 0;
-  int64_t id = 0;  // By which that shard knows the row.
+  int64_t id = 0;  // The id by which that shard knows the row.
 };
 
 inline RowOwner OwnerOfRow(int64_t row, int shard_count) {

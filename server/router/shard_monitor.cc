@@ -48,7 +48,8 @@ absl::StatusOr<api::ShareList> ReadListing(absl::StatusOr<grpc::ByteBuffer> repl
   return listing;
 }
 
-// What calls have learnt of revisions since the last poll is kept, unless the replica went back.
+// Keeps the revisions that calls have seen since the last poll, unless the replica's revision went
+// back.
 std::vector<Share> SharesOf(api::ShareList listing, std::span<const Share> before) {
   std::vector<Share> shares;
   for (api::ModelInfo& info : listing.models) {
@@ -126,8 +127,8 @@ bool ShardMonitor::AwaitsPollFor(std::string_view model, uint64_t version,
   return all_listed_at_.load() < std::min(arrival, version_sought_at_.load());
 }
 
-// It never waits in the queue: whichever thread does so may be given all of gRPC's sockets to read,
-// and would have to wake a call thread for every message.
+// Step never blocks on the queue. A thread that does may be given all of gRPC's sockets to read,
+// and would then have to wake a call thread for every message.
 void ShardMonitor::Step() {
   const Clock::time_point last_step = std::exchange(now_, Clock::now());
   if (now_ - last_step > kLongestProbe / 2) awake_since_ = now_;  // It was this process that hung.
@@ -143,7 +144,8 @@ void ShardMonitor::Step() {
     for (const auto& [address, replica] : states_[i].replicas) {
       if (replica->is_probed &&
           now_ - std::max(replica->probe_start, awake_since_) > kLongestProbe) {
-        // On a new connection, for after lost packets TCP may wait minutes to try the old again.
+        // Reconnect, because after lost packets TCP may wait minutes before it retries the old
+        // connection.
         std::exchange(replica->connection, Connect(states_[i].target, address))
             ->ejected.request_stop();
       }
@@ -175,7 +177,8 @@ void ShardMonitor::FindReplicas(ShardState& shard) {
     if (!shard.lookup || !shard.lookup->Poll()) return;
     const DnsLookup::Result& found = *shard.lookup->Poll();
     has_news_ |= std::exchange(shard.lookup_outcome, found.status()) != found.status();
-    if (found.ok()) shard.target.addresses = *found;  // Otherwise the last ones stand.
+    // If the lookup fails, keep the old addresses.
+    if (found.ok()) shard.target.addresses = *found;
     shard.lookup.reset();
   } else if (!shard.replicas.empty()) {
     return;
@@ -214,7 +217,7 @@ void ShardMonitor::Probe(const std::shared_ptr<ReplicaState>& replica) {
   const auto take = [this, replica](absl::StatusOr<grpc::ByteBuffer> reply) {
     replica->is_probed = false;
     const auto said = reply.ok() ? api::DecodeReply<api::HealthResult>(*reply) : reply.status();
-    // One that was in use, and no longer calls itself ready, still answers while it drains.
+    // A replica that was in use and now says NOT_SERVING is draining, and still answers.
     const bool is_draining = said.ok() && said->status != api::HealthResult::kServing;
     absl::Status health = said.status();
     if (is_draining && !replica->is_used) health = absl::UnavailableError("it is not ready");
@@ -236,7 +239,7 @@ void ShardMonitor::Poll(const std::shared_ptr<ReplicaState>& replica, const Shar
     replica->listed_at = start;
     replica->poll_outcome = listing.status();
     has_news_ = true;
-    // After any other failure, such as overload, the replica's last listing stands.
+    // After any other failure, such as overload, keep the replica's last listing.
     if (absl::IsFailedPrecondition(listing.status())) replica->StopUsing();
     if (listing.ok() && replica->health.ok()) {
       replica->shares = SharesOf(*std::move(listing), replica->shares);

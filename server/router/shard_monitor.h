@@ -36,7 +36,7 @@ class ShardMonitor {
     RemoteShard(std::string name, const ShardMetrics& metrics, bool takes_tokens)
         : name(std::move(name)), metrics(metrics), takes_tokens(takes_tokens) {}
 
-    // Returns since when calls have been finding no replica to ask.
+    // Notes that a call found no replica to ask. Returns when such failures began.
     Clock::time_point NoteFailure(Clock::time_point now);
 
     const std::string name;  // With its address.
@@ -48,9 +48,9 @@ class ShardMonitor {
   // `options` and `registry` must outlive it.
   ShardMonitor(const RouterOptions& options, prometheus::Registry& registry);
 
-  // Waits until every shard has answered, or for `stop`. Then opens the catalog, and goes on on a
-  // thread of its own. It fails at what waiting would not mend: a bad file, a refused token, or
-  // shards that do not belong together.
+  // Waits until every shard has answered, or for `stop`. Then it opens the catalog, and continues
+  // on a thread of its own. It fails on errors that waiting would not fix: a bad file, a refused
+  // token, or shards that do not belong together.
   absl::Status Start(const std::stop_token& stop);
 
   const RoutedCatalog& catalog() const { return catalog_; }
@@ -105,7 +105,7 @@ class ShardMonitor {
   std::atomic<Clock::time_point> poll_wanted_since_{}, all_listed_at_{}, version_sought_at_{};
   std::atomic<uint64_t> version_sought_ = 0;
 
-  // Of the one thread that steps.
+  // Only the thread that runs Step uses the rest.
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
   Tokens tokens_;
   FileWatcher token_watcher_;

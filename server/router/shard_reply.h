@@ -23,7 +23,7 @@ class ShardReply {
 
   // Of all outputs together.
   int64_t data_bytes() const { return data_bytes_; }
-  // Copies out the next `count` of those. There must be as many left.
+  // Copies the next `count` bytes of the outputs. That many must be left.
   void Read(void* out, size_t count);
 
   // Call it for each id that the shard was sent, in their order.

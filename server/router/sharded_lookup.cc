@@ -1,5 +1,5 @@
-// A shard is sent its own ids, and pools those of each bag into one row. The router pools these
-// rows in turn, and is the one to divide, normalise and round.
+// Each shard gets its own ids, and pools them into one row for each bag. The router then pools
+// those rows, and does the dividing, normalising and rounding.
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -139,7 +139,8 @@ class ShardedLookup final : public ShardedOperation {
       }
       return absl::OkStatus();
     };
-    // That gives the tasks their places before the first piece, and repeats shared bags at the end.
+    // PoolIntoOutputs sets the tasks' outputs before the first piece, and repeats shared bags after
+    // the last.
     if (is_first || IsSplit()) EMBAG_RETURN_IF_ERROR(PoolIntoOutputs(call_, plan_, tasks_, pool));
     EMBAG_RETURN_IF_ERROR(pool());
     if (IsSplit()) EMBAG_RETURN_IF_ERROR(FinishLookup(plan_, tasks_, answer.missing));
@@ -195,7 +196,7 @@ class ShardedLookup final : public ShardedOperation {
     std::vector<float> weights;
     std::vector<uint32_t> lengths;
     std::vector<Start> starts;
-    int64_t last_bag = 0;      // The last that it was met in, as `bags_met_` counts them.
+    int64_t last_bag = 0;      // The last bag that had an id on this shard, as `bags_met_` counts.
     RowAddress row = nullptr;  // Its row for that bag, until the block takes it.
   };
 

@@ -25,7 +25,7 @@ struct RpcOptions {
   std::string health_listen;               // The same, or empty.
   int threads = 1;
   int threads_per_group = 4;  // At most.
-  // Where calls sleep for a GPU: how many more than `threads` may do so.
+  // With a GPU: how many calls beyond `threads` may sleep while they wait for it.
   int waiting_calls = 0;
   bool is_shard = false;  // Then it also has ShardService.
 

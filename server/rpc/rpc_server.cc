@@ -103,8 +103,8 @@ class RpcServer::Parts {
   }
 
   absl::StatusOr<Listener::Options> ListenerOptions() {
-    // The requests that we have let in count as gRPC's too. Its own refusals are blunt, so it gets
-    // room to read some more beside them.
+    // Admitted requests count against gRPC's quota too. gRPC cancels calls at random past that
+    // quota, so it gets extra room for the requests that it is still reading.
     const int64_t reading_bytes = 2 * readers_.limits.max_request_bytes + (64 << 20);
     Listener::Options listen{.flag = "--listen",
                              .address = options_.listen,
@@ -150,7 +150,7 @@ class RpcServer::Parts {
   std::optional<SideThread> admin_thread_;
   std::optional<CallThreads> call_threads_;
   std::optional<HealthPort> health_port_;
-  FileWatcher watcher_;  // After what it updates.
+  FileWatcher watcher_;  // Declared after what it updates, so it is destroyed first.
   bool serving_ = false;
 };
 

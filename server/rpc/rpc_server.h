@@ -23,7 +23,7 @@ class RpcServer {
   // Closes the connections, and waits for any call that is being computed to notice.
   ~RpcServer();
 
-  // With the port that was picked.
+  // Includes the port that was picked.
   const std::string& address() const;
   // The same for --health-listen, or empty.
   std::string health_address() const;

@@ -28,7 +28,7 @@ class CallLog {
   explicit CallLog(std::chrono::duration<double> slow)
       : slow_(std::chrono::duration_cast<CallRecord::Clock::duration>(slow)) {}
 
-  // For a call whose last stage has ended. It is all that an ordinary call pays.
+  // Whether to log a call whose last stage has ended. This is the only cost for an ordinary call.
   bool Wants(const CallRecord& call, const absl::Status& status) const {
     return !status.ok() || call.time >= slow_ || call.kind == CallRecord::Kind::kUpdate ||
            logs_every_call_;
@@ -45,8 +45,8 @@ class CallLog {
 
 void LogDelta(const AppliedDelta& delta) noexcept;
 
-// An error's message, with "?" for each number and each quoted text that might be an id or a key.
-// Only what is known to be something else stays, so that a new message cannot leak one.
+// An error's message, with "?" for each number and quoted text that might be an id or a key. Only
+// values that are known to be safe stay, so that a new message cannot leak one.
 std::string Redact(std::string_view message);
 
 }  // namespace embag

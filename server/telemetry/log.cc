@@ -29,7 +29,7 @@ namespace {
 constexpr size_t kTopics = 61;
 constexpr int kBurst = 20;
 constexpr std::chrono::seconds kEventInterval(1);
-// What is kept for a reader that is behind.
+// The buffer for a reader that is behind.
 constexpr size_t kMostWaitingBytes = 1 << 20;
 // A reader that takes nothing for this long has stopped.
 constexpr std::chrono::seconds kLongestWrite(1);
@@ -127,7 +127,8 @@ class Log {
   }
 
   bool is_json_ = false;
-  std::array<std::atomic<Clock::time_point>, kTopics> repaid_at_{};  // When a full burst is free.
+  // When each topic may log a full burst again.
+  std::array<std::atomic<Clock::time_point>, kTopics> repaid_at_{};
   Counter skipped_;
 
   std::mutex mutex_;  // Guards the rest.
@@ -135,7 +136,7 @@ class Log {
   std::string waiting_;
   int64_t lines_added_ = 0;
   int64_t lines_written_ = 0;
-  int64_t skipped_before_ = 0;  // Those that a line has told of.
+  int64_t skipped_before_ = 0;  // Skipped lines that the log has already reported.
   bool has_stalled_ = false;
 };
 

@@ -1,6 +1,6 @@
 // The server's log, on standard output; docs/reference/logs.md describes it. Ordinary lines go
-// through spdlog. A reader that stops reading costs lines, and never stops the server. All of it is
-// thread-safe.
+// through spdlog. If the reader stops reading, lines are dropped and the server keeps running.
+// Everything here is thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -27,8 +27,8 @@ void FlushLog();
 enum class LogLevel : uint8_t { kDebug = 1, kInfo, kWarning };  // As spdlog numbers them.
 bool IsLogged(LogLevel level);
 
-// An event is a line that traffic causes, so events are rationed. Returns whether one may be
-// logged now. Those of one `topic`, which is any hash, do not crowd out those of most others.
+// An event is a line that traffic causes, so events are rate-limited. Returns whether one may be
+// logged now. `topic` is any hash. Each topic has its own limit, apart from hash collisions.
 bool MayLogEvent(LogLevel level, size_t topic);
 
 using LogFields = std::vector<std::pair<const char*, std::variant<uint64_t, double, std::string>>>;

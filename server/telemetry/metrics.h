@@ -54,14 +54,14 @@ struct LoadMetrics {
   Counter shed_unread;
 };
 
-// Only a server with TLS has it.
+// Only a server with TLS has this gauge.
 prometheus::Gauge& CertificateExpiryGauge(prometheus::Registry& registry);
 
 // Thread-safe, apart from AddMethod.
 class Metrics {
  public:
-  // `gpu`, which may be null, must outlive the metrics, and these the GPU's last call. So must
-  // `disk`.
+  // `gpu` and `disk` may be null, and must outlive the metrics. The metrics must outlive the GPU's
+  // last call.
   Metrics(std::function<ModelList()> list_models, Gpu* gpu, const Disk* disk = nullptr);
 
   // Call it before the first scrape.

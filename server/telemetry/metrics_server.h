@@ -21,7 +21,7 @@ class MetricsServer {
   // Port 0 picks a free one.
   absl::Status Start(const std::string& address);
 
-  // With the port that was picked.
+  // Includes the port that was picked.
   const std::string& address() const { return acceptor_.address(); }
 
  private:

@@ -18,8 +18,8 @@ class DiskTables {
   // `options` has a Disk, and must outlive it.
   explicit DiskTables(const LoadOptions& options) : options_(options), disk_(*options.disk) {}
 
-  // The model takes `fixed_bytes` of memory besides the rows of `plans`. RESOURCE_EXHAUSTED if the
-  // limit is too low even with all on disk that can be.
+  // `fixed_bytes` is the memory that the model takes besides the rows of `plans`.
+  // RESOURCE_EXHAUSTED if the limit is too low even with every possible table on disk.
   absl::Status Choose(std::span<const TablePlan* const> plans, int64_t fixed_bytes);
   bool Has(const TablePlan& plan) const { return chosen_.contains(&plan); }
   // The memory that the rows of `plan` take if they stay on disk where they can.

@@ -12,8 +12,8 @@
 namespace embag {
 namespace {
 
-// One line, which no other table has. What is absent adds nothing, so that a new setting leaves the
-// fingerprints of the models without it as they are.
+// Describes a table in one unambiguous line. A setting that is absent adds nothing, so a new kind
+// of setting does not change the fingerprints of models that lack it.
 std::string Describe(const TableSchema& table, const TableHashes& hashes) {
   const TensorView& tensor = table.tensor;
   std::string line = absl::StrCat(table.name.size(), ":", table.name, " ", Name(tensor.dtype), " [",

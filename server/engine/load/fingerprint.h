@@ -35,7 +35,7 @@ std::string HashToString(uint64_t hash);
 struct TableHashes {
   uint64_t values = 0;
   uint64_t keys = 0;
-  uint64_t default_row = 0;  // But this one as float32, or float64 for a float64 table.
+  uint64_t default_row = 0;  // Of its values as float32, or as float64 for a float64 table.
 };
 
 // A hash of all that can change an answer: each table's name, type, shape, encoding, settings,

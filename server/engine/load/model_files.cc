@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 // Where a model's tensors are to be looked for.
 struct Layout {
   std::set<std::string> paths;
-  CheckpointIndex index;  // Empty if there is none. Its files are among `paths`, spelled alike.
+  CheckpointIndex index;  // Empty if there is no index. Its files are spelled as in `paths`.
 };
 
 absl::StatusOr<Layout> FindLayout(const fs::path& path, const HeaderLimits& limits) {
@@ -48,8 +48,8 @@ absl::StatusOr<Layout> FindLayout(const fs::path& path, const HeaderLimits& limi
   return layout;
 }
 
-// The index settles which copy of a tensor counts. A tensor that it leaves out is kept all the
-// same, since dropping a default row or keys would change answers unseen.
+// The index decides which copy of a tensor counts. A tensor that the index omits is still kept,
+// because dropping a default row or keys would silently change answers.
 absl::Status AddTensors(const TensorFile& file, const CheckpointIndex& index,
                         const LoadOptions& options, ModelFiles& model) {
   const std::string& path = file.path().native();

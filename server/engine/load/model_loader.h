@@ -18,8 +18,8 @@
 
 namespace embag {
 
-// In a folded file: when the model that it continues was written, in seconds since 1970. A fold
-// must not make a model look freshly trained.
+// The metadata key under which a folded file records when the original model was written, in
+// seconds since 1970. A fold must not make a model look freshly trained.
 inline constexpr const char* kTrainedKey = "embag.continues.written";
 
 class Gpu;
@@ -29,7 +29,7 @@ struct ModelSource {
   std::string name;
   std::filesystem::path path;
   uint64_t version = 1;
-  bool is_optional = false;  // The server runs without it, as with a model of a repository.
+  bool is_optional = false;  // The server starts even if it fails. True for a repository's models.
 };
 
 // Reads each `[NAME=]PATH`. Without NAME, a file gives its stem and a folder its own name. Fails
@@ -49,28 +49,28 @@ struct LoadOptions {
   const ModelSchema* predecessor = nullptr;
   // If set, tables go there as its policy says. It must outlive the model.
   Gpu* gpu = nullptr;
-  // Of this model, at the height of a swap. The GPU keeps room for that many.
+  // The most versions of this model that are loaded during a swap. The GPU keeps room for them.
   int versions_at_once = 1;
   // If set, tables stay in their files as its options say. It must outlive the model.
   Disk* disk = nullptr;
   bool has_versions = false;  // Then memory is left for the next one.
   // Receives a line for each tensor that is skipped, and each setting that has no table.
   std::function<void(const std::string&)> warn = [](const std::string&) {};
-  // Is given each file once its header has been read. A failure ends the load.
+  // Called for each file once its header has been read. An error ends the load.
   std::function<absl::Status(const TensorFile&)> check_file = [](auto&) {
     return absl::OkStatus();
   };
-  // That read and index tables at once.
+  // How many threads read and index tables.
   int threads = 1;
-  // Is told how many bytes have been read, and how many there are. On any thread, one at a time.
+  // Called with the bytes read so far and the total. Runs on any thread, but one at a time.
   std::function<void(int64_t done, int64_t all)> progress = [](int64_t, int64_t) {};
   // Once stopped, loading ends soon with CANCELLED.
   std::stop_token stop;
 };
 
-// Loads a file, a folder of files or a sharded checkpoint. Every header is checked,
-// and the total held against the memory that is left, before any table is allocated. An error is
-// one line that names the file and the cause.
+// Loads a file, a folder of files or a sharded checkpoint. Before it allocates any table, it checks
+// every header, and checks that the tables fit in memory. An error is one line that names the file
+// and the cause.
 absl::StatusOr<std::shared_ptr<Model>> LoadModel(const ModelSource& source,
                                                  const LoadOptions& options);
 

@@ -25,7 +25,7 @@ std::string FolderName(const fs::path& path) {
 absl::StatusOr<ModelSource> ParseModelSource(const std::string& argument) {
   std::error_code error;
   const size_t equals = argument.find('=');
-  // A slash before the sign makes it part of a path, as in tables/date=2025-01-01.
+  // A slash before the = makes the = part of a path, as in tables/date=2025-01-01.
   const bool named =
       equals < argument.find('/') && !fs::exists(fs::symlink_status(argument, error));
   ModelSource source{.path = named ? argument.substr(equals + 1) : argument};
@@ -71,7 +71,7 @@ absl::StatusOr<std::map<std::string, std::vector<fs::path>>> ListRepository(
   EMBAG_ASSIGN_OR_RETURN(const std::vector<std::string> entries, ListFolder(folder));
   std::map<std::string, std::vector<fs::path>> models;
   for (const std::string& entry : entries) {
-    // The one is at the root of a volume, and the other belongs to the files beside it.
+    // A volume has lost+found at its root, and erased/ belongs to the model files beside it.
     if (IsHidden(entry) || entry == "lost+found" || entry == "erased") continue;
     const fs::path path = folder / entry;
     std::error_code error;

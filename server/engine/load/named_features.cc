@@ -94,7 +94,7 @@ absl::StatusOr<std::vector<NamedFeature>> ParseFeatures(std::string_view json,
                                                         std::span<const TablePlan> tables) {
   std::vector<NamedFeature> features;
   std::set<std::string> names;
-  std::set<std::string> settings;  // Of the last feature. No two depths have a key in common.
+  std::set<std::string> settings;  // Those seen in the current feature. Keys differ between depths.
   const auto read = [&](const JsonEvent& event) {
     const std::span<const std::string> path = event.path;
     if (event.kind == JsonEvent::kEnd) {

@@ -14,7 +14,8 @@ namespace embag {
 
 inline constexpr const char* kFeaturesKey = "embag.features";
 
-// In name order. Each has one of `tables`, which are in name order too, and which Lookup can read.
+// Returns the features in name order. Each refers to one of `tables` that Lookup can read. `tables`
+// must be in name order too.
 absl::StatusOr<std::vector<NamedFeature>> ReadNamedFeatures(const ModelFiles& model,
                                                             std::span<const TablePlan> tables);
 

@@ -31,8 +31,8 @@ std::string Simplify(std::string_view name) {
   return simple;
 }
 
-// Two names share one of these if they differ by a letter that is added, lost, changed or swapped.
-// Digits and a lone last letter must agree: `cat_1` and `cat_2` are two tables, and not a typo.
+// Two names have one of these spellings in common if they differ by one added, lost, changed or
+// swapped letter. Digits and a lone last letter must match: `cat_1` and `cat_2` are two tables.
 std::vector<std::string> Spellings(std::string_view name) {
   std::vector<std::string> spellings = {Simplify(name)};
   const std::string whole = spellings.front();
@@ -79,7 +79,8 @@ class NearMissFinder {
  public:
   explicit NearMissFinder(std::span<const TablePlan> plans) : plans_(plans) {}
 
-  // The table that lacks `part`, `fits`, and would have it if `name` were spelled right. Or null.
+  // Finds a table that lacks `part`, passes `fits`, and would have the part if `name` were spelled
+  // correctly. Null if there is none.
   const TablePlan* Find(std::string_view name, const Part& part,
                         absl::FunctionRef<bool(const TablePlan&)> fits) {
     // A part's name has at most two words.
@@ -107,8 +108,7 @@ class NearMissFinder {
   }
 
   std::span<const TablePlan* const> TablesSpelled(const std::string& spelling) {
-    constexpr size_t kMostAlike =
-        8;  // So that many tables with like names cost no more than others.
+    constexpr size_t kMostAlike = 8;  // Bounds the cost when many tables have similar names.
     for (const TablePlan& table : std::exchange(plans_, {})) {
       const std::string name = WithoutSuffix(table.name(), ".weight");
       std::vector<std::string> spellings = Spellings(name);
@@ -121,7 +121,8 @@ class NearMissFinder {
     return found == tables_.end() ? std::span<const TablePlan* const>() : found->second;
   }
 
-  std::span<const TablePlan> plans_;  // Until they are in `tables_`, which most models never need.
+  // Moved into `tables_` on first use, which most models never need.
+  std::span<const TablePlan> plans_;
   absl::flat_hash_map<std::string, std::vector<const TablePlan*>> tables_;
 };
 
@@ -143,7 +144,7 @@ absl::Status CheckMetadata(const TensorFile& file, const ModelFiles& model,
         suffix == "xxh3" || std::ranges::count(SettingParts(), suffix, &Part::name);
     if (is_known && model.tensors.contains(key.substr(0, dot))) continue;
     for (const Part& part : SettingParts()) {
-      // Only its value tells that so common a word is about pooling.
+      // "mode" is a common word, so it counts only if its value is a pooling.
       if (suffix == "mode" && value != "sum" && value != "mean" && value != "max") break;
       const TablePlan* table = finder.Find(key, part, [](const TablePlan&) { return true; });
       if (table != nullptr) return Refuse(file, "metadata", key, *table, part);

@@ -10,8 +10,9 @@
 
 namespace embag {
 
-// INVALID_ARGUMENT, naming what was probably meant, for metadata or a tensor that looks like a part
-// of one of `plans` which that table lacks. What resembles none of them is someone else's.
+// INVALID_ARGUMENT for metadata or a tensor whose name is close to that of a part which one of
+// `plans` lacks. The message gives the right spelling. Names that resemble no such part are
+// ignored.
 absl::Status RefuseNearMisses(const ModelFiles& model, std::span<const TablePlan> plans);
 
 }  // namespace embag

@@ -14,10 +14,10 @@
 
 namespace embag {
 
-// All about a table but its values.
+// Everything about a table except its values.
 struct TablePlan {
   const std::string& name() const { return values.stored->name; }
-  // Of the whole table, also on a shard.
+  // Describes the whole table, even on a shard.
   TableSchema Schema() const;
 
   TensorSource values;
@@ -25,9 +25,9 @@ struct TablePlan {
   TableSettings settings;
   std::optional<TensorSource> keys;         // Of a 64-bit integer type, with the shape [rows].
   std::optional<TensorSource> default_row;  // Of a float type, with the shape [width].
-  std::vector<bool> held_rows;              // For each key, on a shard that has looked them over.
-  std::optional<TensorSource> key_text;     // Only with `keys`.
-  int64_t key_text_bytes = 0;               // Of the keys that this server holds.
+  std::vector<bool> held_rows;           // On a shard, after TakeShare: whether it holds each key.
+  std::optional<TensorSource> key_text;  // Only with `keys`.
+  int64_t key_text_bytes = 0;            // Counts only the keys that this server holds.
 };
 
 // The plans are in name order, and point into `model`. Refuses near misses of the conventions, and

@@ -219,7 +219,8 @@ absl::Status TableReader::ReadPiece(size_t piece) {
   };
   EMBAG_RETURN_IF_ERROR(source.file->ReadRows(
       *source.stored, static_cast<int64_t>(piece) * piece_rows_, Piece(piece), visit, stop_));
-  // A chunk may end inside a row. Of these rows, only the scale and the bias are read.
+  // A chunk may end inside a row, so quantised rows are summarised here. That reads only their
+  // scale and bias.
   if (encoding != Encoding::kPlain) summary = Summarize(source, encoding, Piece(piece));
   AddToSummary(summary);
   count_bytes_(std::ssize(Piece(piece)));

@@ -25,7 +25,8 @@ absl::Status TakeShare(const Shard& shard, const std::stop_token& stop, TablePla
 // Reads one table from its files into its storage, in jobs that may run at once.
 class TableReader {
  public:
-  // `plan`, `options` and `count_bytes`, which is told of all that is read, must outlive it.
+  // `plan`, `options` and `count_bytes` must outlive it. `count_bytes` is called for all bytes
+  // read.
   TableReader(const TablePlan& plan, const TableStorage& storage, const LoadOptions& options,
               const std::function<void(int64_t)>& count_bytes);
 
@@ -34,7 +35,7 @@ class TableReader {
 
   int64_t bytes_to_read() const;
 
-  // Once the jobs have run.
+  // These are valid once the jobs have run.
   TableSchema Schema() const;
   const Table& table() const { return table_; }
   const TableHashes& hashes() const { return hashes_; }
@@ -56,7 +57,7 @@ class TableReader {
   Table table_;
   TableHashes hashes_;
 
-  // Pieces are read in any order, but a fingerprint needs them hashed in theirs.
+  // Pieces are read in any order, but the fingerprint needs them hashed in file order.
   int64_t piece_rows_ = 0;
   std::optional<Hasher> hasher_;  // For the thread that has the piece `next_to_hash_`.
   std::mutex mutex_;              // Guards the rest.

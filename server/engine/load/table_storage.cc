@@ -18,12 +18,12 @@ namespace {
 
 std::string NameOf(const TablePlan& plan) { return "table " + Quote(plan.name()); }
 
-// On a GPU it follows the values, aligned for any type.
+// On a GPU the default row follows the values, aligned for any type.
 int64_t DefaultRowOffset(const TablePlan& plan) {
   return RoundUp(ValueBytes(plan), sizeof(double));
 }
 
-// INT64_MAX, which never fits, for a table that a lookup could not be run on there.
+// Returns INT64_MAX, which never fits, if the GPU could not run a lookup on the table.
 absl::StatusOr<int64_t> BytesOnGpu(const TablePlan& plan, Gpu& gpu) {
   if (plan.tensor.shape.size() == 2 && !gpu.pipeline().CanPool(AsTable(plan.tensor)->layout)) {
     if (gpu.placement() == PlacementPolicy::kFill) return INT64_MAX;

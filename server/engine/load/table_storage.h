@@ -15,7 +15,7 @@ namespace embag {
 
 class Gpu;
 
-// The blocks that a table takes. Those that it has no use for may be null.
+// A table's blocks of memory. The blocks that it does not need may be null.
 struct TableStorage {
   Gpu* gpu = nullptr;  // Holds `values` and `default_row`. Null if the host does.
   TableMemory values;

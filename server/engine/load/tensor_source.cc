@@ -22,7 +22,7 @@ absl::StatusOr<uint64_t> TensorSource::ForEachKeyText(
   };
   if (stored->dtype != DataType::kUint8 || stored->shape.size() != 1) return malformed();
   std::string pending;
-  absl::Status status;  // It waits for the checksum, which names damage better.
+  absl::Status status;  // Returned last, because a checksum error explains damage better.
   const auto take = [&](int64_t key, std::string_view text) {
     if (!status.ok() || visit(key, text)) return;
     status = absl::InvalidArgumentError(

@@ -1,4 +1,4 @@
-// Reads a file's tensors, and holds them to their checksums.
+// Reads a file's tensors, and verifies their checksums.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +16,7 @@
 
 namespace embag {
 
-// Its functions return the tensor's hash, or DATA_LOSS once it has been read if that is not `xxh3`.
+// The reading functions return the tensor's hash, or DATA_LOSS if that differs from `xxh3`.
 struct TensorSource {
   using BlockVisitor = absl::FunctionRef<absl::Status(int64_t first_row, std::span<std::byte>)>;
 
@@ -32,8 +32,8 @@ struct TensorSource {
   // of the visitor's error. A tensor of no bytes has no blocks.
   absl::StatusOr<uint64_t> ForEachBlock(BlockVisitor visit, const std::stop_token& stop) const;
 
-  // Visits each entry of a list of keys' text. INVALID_ARGUMENT if the tensor is no such list, or
-  // if `visit` returns false, for a text that has no key in the file or has come before.
+  // Visits each entry of a list of keys' text. `visit` returns false for a text that is repeated or
+  // has no key in the file. That gives INVALID_ARGUMENT, as does a tensor that is not such a list.
   absl::StatusOr<uint64_t> ForEachKeyText(
       absl::FunctionRef<bool(int64_t key, std::string_view text)> visit,
       const std::stop_token& stop) const;

@@ -10,7 +10,7 @@
 namespace embag {
 namespace {
 
-// The bits of each value in a 64-bit word. Integers have none of either.
+// Masks for the values in a 64-bit word. Both are 0 for integers.
 struct FloatBits {
   uint64_t sign = 0;
   uint64_t exponent = 0;

@@ -11,13 +11,13 @@
 
 namespace embag {
 
-// Of some bytes of `source`: whole values, or under a row-wise encoding whole rows. It is quick
-// enough to run on each chunk of a file while that is in the cache.
+// Summarises some bytes of `source`: whole values, or whole rows under a row-wise encoding. It is
+// fast enough to run on each chunk of a file while the chunk is in the CPU's cache.
 ValueSummary Summarize(const TensorSource& source, Encoding encoding,
                        std::span<const std::byte> bytes);
 
-// Of a table that is not being loaded. It reads no further than the first NaN or infinity, and
-// otherwise verifies the checksum.
+// Summarises a table without loading it. Stops at the first NaN or infinity. If there is none, it
+// also verifies the checksum.
 absl::StatusOr<ValueSummary> ReadSummary(const TablePlan& plan, const std::stop_token& stop);
 
 }  // namespace embag

@@ -16,7 +16,7 @@ struct CallRecord {
   using Clock = std::chrono::steady_clock;
 
   enum class Kind : uint8_t { kLookup, kUpdate, kOther };
-  // kWait is for shards, for the disk, or for older calls to end so that rows can be put in place.
+  // In kWait a call waits for shards, for the disk, or for updated rows to be copied into place.
   enum Stage : uint8_t { kQueue, kDecode, kWait, kCompute, kStages };
 
   // Reads the clock only if `next` is another stage.
@@ -32,7 +32,7 @@ struct CallRecord {
     time = now - arrival;
   }
 
-  // `found` is what `catalog.Find(name, version)` has returned.
+  // Notes the version that the call is for. `found` is what `catalog.Find(name, version)` returned.
   void NoteVersion(const auto& catalog, std::string_view name, uint64_t version,
                    const auto& found) {
     unloaded_version = found.ok() ? 0 : version;
@@ -44,19 +44,19 @@ struct CallRecord {
   }
 
   Clock::time_point arrival;
-  Clock::duration time{};  // From then to the start of `stage`.
+  Clock::duration time{};  // From `arrival` to the start of `stage`.
   std::array<Clock::duration, kStages> stage_times{};
   Stage stage = kQueue;
 
   Kind kind = Kind::kOther;
   int64_t request_bytes = 0;
-  int64_t ids = 0;  // Or keys, or indices.
+  int64_t ids = 0;  // How many ids, keys or indices it names.
 
-  // The version that the call was for, or another of that model if `unloaded_version` is set. Null
-  // unless the call got as far as finding its model.
+  // The version that the call was for. If `unloaded_version` is set, it is the model's current
+  // version instead. Null if the call ended before it found its model.
   std::shared_ptr<const ModelSchema> model;
   uint64_t unloaded_version = 0;
-  std::optional<uint64_t> revision;  // Of the answer.
+  std::optional<uint64_t> revision;  // The revision that answered.
 };
 
 }  // namespace embag

@@ -1,5 +1,5 @@
-// Finds a model by name and version. `Version` is a ModelSchema that has a `Status()`: a Model on a
-// server that holds rows, and what the shards say of one on a router.
+// Finds a model by name and version. `Version` is a ModelSchema that has a `Status()`. It is Model
+// on a server that holds rows, and RoutedVersion on a router.
 #pragma once
 
 #include <algorithm>
@@ -22,21 +22,21 @@
 
 namespace embag {
 
-// All that is served under one name.
+// The loaded versions of one model.
 template <class Version>
 struct Served {
   std::vector<std::shared_ptr<Version>> versions;  // Lowest first.
   bool versioned = false;                          // Whether it comes from numbered folders.
   std::vector<LoadFailure> failures;
   uint64_t current_version = 0;  // One of `versions`, or 0 for the highest.
-  std::string failed_name;       // Of a model that has only `failures`, and no version.
+  std::string failed_name;       // The name of a model that has `failures` and no version.
 
   const std::string& name() const { return versions.empty() ? failed_name : current().name(); }
-  // What a call gets that names no version.
+  // The version for calls that name none.
   Version& current() const { return *FindLoaded(current_version); }
 
-  // Version 0 is the current one. UNAVAILABLE for a higher version than that, and NOT_FOUND for a
-  // lower one, if it is not loaded.
+  // Version 0 means the current one. A version that is not loaded gives UNAVAILABLE if it is higher
+  // than the current one, and NOT_FOUND if it is lower.
   absl::StatusOr<Version*> Find(uint64_t version) const {
     if (Version* found = FindLoaded(version == 0 ? current_version : version)) return found;
     std::string message =
@@ -87,16 +87,16 @@ class CatalogOf {
     if (std::erase_if(*entries, goes) != 0) entries_.Set(std::move(entries));
   }
 
-  // Until it is called, the functions below answer UNAVAILABLE.
+  // Until Open is called, the functions below answer UNAVAILABLE.
   void Open() { open_ = true; }
-  // What those answers say that the loading waits for.
+  // Sets the cause that those UNAVAILABLE errors name.
   void SetWaitingFor(std::string cause) {
     const std::lock_guard lock(changing_);
     waiting_for_ = std::move(cause);
   }
 
-  // An empty `name` picks the only model, and is INVALID_ARGUMENT among several. NOT_FOUND, naming
-  // a few that exist, for another name. UNAVAILABLE for a model that has no version.
+  // An empty `name` picks the only model, and is INVALID_ARGUMENT if there are several. NOT_FOUND
+  // for an unknown name. UNAVAILABLE for a model that has no loaded version.
   absl::StatusOr<std::shared_ptr<const Served<Version>>> FindModel(std::string_view name) const {
     if (!open_) return StillLoading();
     const std::shared_ptr<const Entries> entries = entries_.Get();
@@ -135,7 +135,8 @@ class CatalogOf {
   }
 
  private:
-  // Published apart, so that a long call keeps no other model's old versions in memory.
+  // Each model is published separately, so that a long call does not keep the old versions of other
+  // models in memory.
   struct Entry {
     std::string name;
     Published<Served<Version>> served;
@@ -155,7 +156,8 @@ class CatalogOf {
                                                waiting_for_.empty() ? "" : ": ", waiting_for_));
   }
 
-  mutable std::mutex changing_;  // Held from reading `entries_` to replacing it. Guards the next.
+  // Held from reading `entries_` to replacing it. Also guards `waiting_for_`.
+  mutable std::mutex changing_;
   std::string waiting_for_;
   Published<Entries> entries_;
   std::atomic<bool> open_ = false;

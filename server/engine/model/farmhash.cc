@@ -27,7 +27,7 @@ uint64_t MixWords(uint64_t first, uint64_t second, uint64_t factor) {
   return FoldHighBits((second ^ FoldHighBits((first ^ second) * factor)) * factor) * factor;
 }
 
-// Of at most 64 bytes. The words are read from both ends, and may overlap.
+// For text of at most 64 bytes. The words are read from both ends, and may overlap.
 uint64_t HashShortText(const char* begin, size_t size) {
   const char* const end = begin + size;
   const uint64_t factor = kFarm2 + 2 * size;

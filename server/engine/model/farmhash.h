@@ -5,8 +5,8 @@
 
 namespace embag {
 
-// The function that FarmHash calls Fingerprint64, by which TensorFlow hashes features. Its values
-// are fixed for good. It is written out here because conda-forge has no package of the library.
+// FarmHash's Fingerprint64, with which TensorFlow hashes features. Its values never change. It is
+// written out here because conda-forge has no package of the library.
 uint64_t FarmFingerprint64(std::string_view text);
 
 }  // namespace embag

@@ -1,5 +1,5 @@
-// A list of keys' text, as model files, delta files and update logs hold it: for each key, its
-// length in four little-endian bytes, and then its bytes. Its hash says which key a text is.
+// A list of keys' text, as model files, delta files and update logs hold it. Each entry is a length
+// in four little-endian bytes, and then the text. The key itself is the hash of the text.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace embag {
 // The 64-bit key that stands for `text`: its XXH3-64 hash.
 int64_t KeyOfText(std::string_view text);
 
-// After a table's name, it names the tensor that holds such a list.
+// The tensor that holds such a list is named after its table, with this suffix.
 inline constexpr char kKeyTextSuffix[] = ".keys.text";
 
 inline void AppendKeyText(std::string& list, std::string_view text) {

@@ -1,4 +1,4 @@
-// What a table and a model are, apart from their rows. It is all that checking a call needs.
+// The description of tables and models, without their rows. It is enough to check a call.
 #pragma once
 
 #include <chrono>
@@ -35,7 +35,7 @@ struct TableSettings {
   bool pooling_unknown = false;          // Then `pooling` is absent, and must not be guessed.
   std::optional<std::string> hash_mask;  // Only under kFarmHash: the text that has row 0.
 
-  // The mapping, if it is one for MapId. AsNumbers sees to the other.
+  // The mapping if MapId applies it. kFarmHash is left out, because AsNumbers applies that.
   std::optional<IdMapping> modulo() const {
     return id_mapping == IdMapping::kFarmHash ? std::nullopt : id_mapping;
   }
@@ -45,10 +45,10 @@ struct TableSettings {
   std::vector<std::pair<std::string, std::string>> AsText() const;
 };
 
-// Its settings apply to a feature that names it and does not set its own.
+// A lookup that names the feature gets its settings, unless it sets its own.
 using NamedFeature = api::FeatureInfo;
 
-// What the check of a new version asks about a table's values.
+// The facts about a table's values that the check of a new version compares.
 struct ValueSummary {
   void Add(const ValueSummary& more) {
     has_non_finite |= more.has_non_finite;
@@ -62,7 +62,7 @@ struct ValueSummary {
 // One tensor of a model.
 struct TableSchema {
   bool is_scalar() const { return tensor.shape.empty(); }
-  // In the model's files, so of all shards together. A scalar is one row.
+  // The rows in the model's files, which is those of all shards together. A scalar is one row.
   int64_t rows() const { return is_scalar() ? 1 : tensor.shape[0]; }
   // `tensor`, with another number of rows unless it is a scalar.
   TensorView WithRows(int64_t count) const;
@@ -71,26 +71,27 @@ struct TableSchema {
   TensorView tensor;  // Without data. It has passed StoredBytes.
   bool keyed = false;
   bool has_default_row = false;
-  bool keeps_key_text = false;  // A router does not know.
+  bool keeps_key_text = false;  // Always false on a router.
   TableSettings settings;
   uint64_t file_hash = 0;              // XXH3-64 of the rows in the model's files.
-  std::optional<ValueSummary> values;  // Of those files, once they have been read.
+  std::optional<ValueSummary> values;  // Set once the rows in those files have been read.
 
   // ModelSchema fills these in.
-  size_t index = 0;         // Among the model's tables.
-  RowLayout layout;         // Of a row along the first axis.
-  Shard shard;              // The share of the rows that this server holds.
-  bool hashes_ids = false;  // By kFarmHash. A shard does not, since the router sends it rows.
+  size_t index = 0;  // The position among the model's tables.
+  RowLayout layout;  // The layout of one row, along the first axis.
+  Shard shard;       // The share of the rows that this server holds.
+  // True under kFarmHash, except on a shard: the router hashes the ids for it.
+  bool hashes_ids = false;
   std::shared_ptr<TableUsage> usage;
 };
 
-// Which contents a model was loaded with. Updates change none of it.
+// Identifies the contents that a model was loaded with. Updates change none of it.
 struct ModelOrigin {
   std::string name;
   uint64_t version = 1;
-  std::string fingerprint;  // Of the whole model, also on a shard.
+  std::string fingerprint;  // Covers the whole model, even on a shard.
   std::optional<Shard> shard;
-  std::optional<WallTime> written;     // When the newest of its files was. A router does not know.
+  std::optional<WallTime> written;     // When its newest file was written. Absent on a router.
   std::vector<NamedFeature> features;  // In name order.
 };
 
@@ -118,11 +119,11 @@ class ModelSchema {
   absl::StatusOr<FoundFeature> FindFeature(std::string_view name) const;
 
   VersionUsage& usage() const { return *usage_; }
-  // Of the whole model: calls for a version that was not loaded.
+  // Counts calls for a version that was not loaded. All versions of a model share it.
   Counter& unloaded_version_calls() const { return *unloaded_version_calls_; }
 
-  // Makes the model and each table count on with their namesakes in `other`, and this version too
-  // if it has the same number. Call it before this model is served.
+  // Shares the counters of `other`: those of the model, of tables with the same name, and of the
+  // version if it has the same number. Call it before this model is served.
   void ShareUsageWith(const ModelSchema& other);
 
  private:

@@ -11,13 +11,13 @@ struct Shard {
   int index = 0;
   int count = 1;
 
-  // FAILED_PRECONDITION unless this is the shard that a router takes it for.
+  // FAILED_PRECONDITION unless this is the shard that a router expects.
   absl::Status CheckIs(const Shard& expected) const;
 
   // Which shard holds a keyed table's `key`: by the XXH3-64 of its eight little-endian bytes.
   int OwnerOfKey(int64_t key) const;
 
-  // Which shard holds a dense table's `row`, and as which of its own rows.
+  // Which shard holds a dense table's `row`, and the number of that row within the shard.
   int OwnerOfRow(int64_t row) const { return static_cast<int>(row % count); }
   int64_t HeldRow(int64_t row) const { return row / count; }
 

@@ -1,4 +1,4 @@
-// What calls count for a model. The counts go with it, so its metrics do too.
+// The counters that calls update. A model owns them, so its metrics vanish with it.
 #pragma once
 
 #include <array>

@@ -11,11 +11,11 @@
 
 namespace embag {
 
-// What a step of a call runs with, besides its request and its rows. It lasts for that step.
+// What a step of a call needs, besides its request and its rows. It is valid during that step.
 struct CallContext {
   const Limits& limits;
   const Caller& caller;
-  const Context& kernels;  // Tells them when the caller has given up.
+  const Context& kernels;  // Tells the kernels when the caller has given up.
   OutputAllocator& responder;
   Answer& answer;
   RowFetch& fetch;

@@ -132,7 +132,7 @@ void Engine::RunOnTable(const auto& call, Reading reading, const Caller& caller,
   const Table& table = reading.snapshot->table(**schema);
 
   auto finish = [&, reading = std::move(reading)]() mutable {
-    const absl::Status wanted = caller.Check();  // That is the other way in which a wait ends.
+    const absl::Status wanted = caller.Check();  // The wait also ends when the caller gives up.
     if (!wanted.ok()) return responder.Finish(wanted);
     Start(std::move(reading), NewRun(call, table), caller, responder);
   };

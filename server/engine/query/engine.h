@@ -10,8 +10,8 @@
 
 namespace embag {
 
-// Answers calls from the rows that this server holds. If those are a shard's share, it answers only
-// a router's calls, as shard_service.proto describes them.
+// Answers calls from the rows that this server holds. On a shard, it answers only a router's calls,
+// as shard_service.proto describes them.
 class Engine final : public Backend {
  public:
   // `catalog` and the threads of `context` must outlive it.

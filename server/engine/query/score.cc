@@ -40,7 +40,7 @@ std::vector<RowAddress> FindWholeRows(const Table& table, std::vector<int64_t> n
   return rows;
 }
 
-// Of work that threads share.
+// Keeps the first error from work that runs on several threads.
 class FirstFailure {
  public:
   void Update(const absl::Status& status) {
@@ -57,8 +57,8 @@ class FirstFailure {
   absl::Status status_;
 };
 
-// The rows of a table that a device can scan where they lie, with their biases, if it can. That
-// takes a dense table, and float32 biases in the same order on the same device.
+// The table's rows and biases as a run that a GPU can scan in place. That needs a dense table, and
+// float32 biases in the same order on the same device. Otherwise the result is absent.
 std::optional<cuda::RowRun> RunOf(const Table& table, const Table* bias) {
   if (table.store->on_host() || table.schema->keyed) return std::nullopt;
   const Shard shard = table.schema->shard;
@@ -75,7 +75,7 @@ std::optional<cuda::RowRun> RunOf(const Table& table, const Table* bias) {
   return run;
 }
 
-// A bias table's values. One that it lacks is 0.
+// Reads a bias table's values. A missing bias is 0.
 class Biases {
  public:
   Biases(const Table& table, const Context& context)

@@ -15,8 +15,8 @@
 namespace embag {
 namespace {
 
-// Along the first axis. The store's copy of a row that the overlay names may be being written, so
-// the store gives another row in its place, and the overlay's is then put there.
+// Gathers along the first axis. The store's copy of a row in the overlay may be in the middle of a
+// write. So the store gathers another row in its place, and the overlay's row then overwrites it.
 absl::Status GatherThroughOverlay(const Table& table, std::span<const int64_t> indices,
                                   const GatherPlan& plan, const Context& context) {
   const auto changed = [&](int64_t i) { return table.overlay.Find(WrapIndex(i, table.rows)); };

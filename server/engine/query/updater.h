@@ -9,8 +9,8 @@ namespace embag {
 
 class StateFolder;
 
-// Answers UpdateRows, as admin_service.proto describes it. Thread-safe; those to one version take
-// turns.
+// Answers UpdateRows, as admin_service.proto describes it. Thread-safe. Updates to one version run
+// one at a time.
 class Updater {
  public:
   // `catalog` and `state` must outlive it. Without `state`, and on a shard or a router, every call

@@ -13,7 +13,7 @@ constexpr const char* kWayOut =
 TableMemory Leased(TableMemory memory, HostMemory::Lease lease) {
   if (lease == nullptr) return memory;
   void* const address = memory.get();
-  // In this order, the memory is freed before the lease lets another take its place.
+  // In this order, the memory is freed before its lease is returned.
   using Both = std::pair<HostMemory::Lease, TableMemory>;
   return {std::make_shared<Both>(std::move(lease), std::move(memory)), address};
 }

@@ -13,14 +13,14 @@
 
 namespace embag {
 
-// Holds the tables of all loaded versions to --host-memory-limit. The row cache lives in what they
-// leave. Thread-safe. It must outlive what it hands out.
+// Enforces --host-memory-limit on the tables of all loaded versions. The row cache uses what they
+// leave free. Thread-safe. It must outlive what it hands out.
 class HostMemory {
  public:
   // Its bytes count as used until its last owner goes.
   using Lease = std::shared_ptr<void>;
 
-  // That of a server without the flag.
+  // The memory of a server without that flag.
   static HostMemory& Unlimited();
 
   // `shrink_cache` is called when free_bytes() has fallen, and returns once the cache fits in it.
@@ -43,15 +43,16 @@ class HostMemory {
   absl::StatusOr<Lease> TakeForUpdates(int64_t bytes);
   absl::StatusOr<TableMemory> AllocateForUpdates(int64_t bytes);
 
-  // Fails if, after `more_bytes`, updates would have over two thirds of the memory that the loads
-  // and `reserved_bytes` leave. A restart replays them in other steps, and may need the rest.
+  // Fails if `more_bytes` would let updates take over two thirds of the memory that the loads and
+  // `reserved_bytes` leave. A restart replays the updates in different batches, and may need the
+  // rest.
   absl::Status CheckRoomForUpdates(int64_t more_bytes, int64_t reserved_bytes) const;
 
  private:
   const int64_t limit_bytes_;
   const std::function<void()> shrink_cache_;
   std::atomic<int64_t> used_bytes_ = 0;
-  std::atomic<int64_t> update_bytes_ = 0;  // Of those.
+  std::atomic<int64_t> update_bytes_ = 0;  // The part of `used_bytes_` that updates take.
 };
 
 }  // namespace embag

@@ -19,7 +19,7 @@ namespace embag {
 // depend on each other.
 //
 // One thread may insert and erase while others read. A key never moves, so readers get the right
-// row for every other key. What they get for a key that is being changed means nothing.
+// row for every key that is not being changed. For a key that is, the result is unspecified.
 class KeyIndex final : public RowIndex {
  public:
   static constexpr int64_t kMaxKeys = UINT32_MAX;
@@ -39,8 +39,8 @@ class KeyIndex final : public RowIndex {
 
   // An empty index with room for `keys`, in BytesFor(keys) of 64-byte aligned `memory`.
   KeyIndex(int64_t keys, TableMemory memory);
-  // The same in memory of its own, and with the keys of another, if given. RESOURCE_EXHAUSTED if
-  // there is no memory, or past kMaxKeys.
+  // Allocates an index with room for `keys`, and copies in the keys of `keys_of`, if that is given.
+  // RESOURCE_EXHAUSTED if there is no memory, or past kMaxKeys.
   static absl::StatusOr<std::shared_ptr<KeyIndex>> Create(
       int64_t keys, HostMemory& memory = HostMemory::Unlimited(),
       const KeyIndex* keys_of = nullptr);
@@ -125,7 +125,7 @@ class KeyIndex final : public RowIndex {
 
   struct alignas(64) Bucket {
     static constexpr int kSlots = 5;
-    static constexpr uint16_t kManyPassed = UINT16_MAX;  // No longer counted up or down.
+    static constexpr uint16_t kManyPassed = UINT16_MAX;  // A count that reaches this stays there.
 
     // Insert writes the key and then the row. Read in the other order, a new row never comes with
     // the key that the slot had before.
@@ -147,7 +147,7 @@ class KeyIndex final : public RowIndex {
 
     std::atomic<int64_t> keys[kSlots];
     std::atomic<uint32_t> rows_plus_one[kSlots];
-    std::atomic<uint16_t> passed;  // Keys that belong here, or earlier, and lie in a later bucket.
+    std::atomic<uint16_t> passed;  // How many keys overflowed past this bucket into a later one.
   };
 
   // Two thirds full, at which one key in fourteen is not in its own bucket.

@@ -13,8 +13,8 @@
 
 namespace embag {
 
-// The text of a table's keys, which only a search answers with. A key's text never changes, so all
-// revisions share it. Thread-safe, apart from AddLoaded.
+// The text of a table's keys, which Score returns with its results. A key's text never changes, so
+// all revisions share it. Thread-safe, apart from AddLoaded.
 class KeyTexts {
  public:
   // For a table of `rows` loaded rows, whose list of text takes `list_bytes`.
@@ -26,10 +26,11 @@ class KeyTexts {
   // False if that row has its text already, or the list is full.
   bool AddLoaded(int64_t row, std::string_view text);
 
-  // `row` is where the index has the key, and may be wrong or -1 for one that is being changed.
+  // `row` is the key's row according to the index. It may be wrong or -1 for a key that is being
+  // changed.
   std::optional<std::string> Find(int64_t key, int64_t row) const;
 
-  // Counts against `memory` what adding the keys of `list` may take. For the thread that adds.
+  // Charges `memory` for the keys of `list`, before they are added. Only for the thread that adds.
   absl::Status Reserve(std::string_view list, HostMemory& memory);
   // For a key that the update of this step sets.
   void Add(int64_t key, std::string_view text, uint64_t step);

@@ -15,8 +15,8 @@
 namespace embag {
 namespace {
 
-// How soon it is noticed that an old snapshot has ended. Looking is cheaper for calls than having
-// the last of them report it, and the worker looks only while an overlay holds rows.
+// How often the worker checks whether an old snapshot is still in use. Polling is cheaper for calls
+// than a notification, and the worker polls only while an overlay holds rows.
 constexpr std::chrono::milliseconds kPause(2);
 // Bounds the time that each update spends looking over the snapshots.
 constexpr size_t kMostRevisionsKept = 1024;
@@ -188,7 +188,8 @@ absl::Status Model::Erase(std::span<const TableChange> erasures, const UpdateHoo
     return absl::OkStatus();
   };
   EMBAG_RETURN_IF_ERROR(TakeStep(std::move(changes), std::nullopt, {remember, hooks.keep_waiting}));
-  // Not at once, since a router may need an earlier revision until the other shards' next poll.
+  // Older snapshots stay a little longer, since a router may need them until the other shards have
+  // polled.
   const std::lock_guard lock(mutex_);
   erasure_step_ = live_.back().snapshot->step;
   for (LiveSnapshot& live : live_) {
@@ -273,7 +274,7 @@ void Model::Publish(std::list<LiveSnapshot> one) {
 uint64_t Model::DropUnusedSnapshots() {
   std::list<LiveSnapshot> unused;  // Freed after the lock is released.
   const std::lock_guard lock(mutex_);
-  // A call that waits shows that its router has moved on from the revisions before its own.
+  // A waiting call shows that its router no longer needs the revisions before that call's.
   uint64_t awaited = 0;
   for (const Waiter& waiter : waiters_) awaited = std::max(awaited, waiter.step);
   const Clock::time_point now = Clock::now();
@@ -340,7 +341,7 @@ bool Model::WakeWorker() try {
   if (worker_is_idle_) work_arrived_.notify_one();
   return true;
 } catch (const std::exception&) {
-  return false;  // Then each update copies back what the one before it left.
+  return false;  // Without a worker, each update copies the rows of the previous one into place.
 }
 
 void Model::Work(const std::stop_token& stop) {

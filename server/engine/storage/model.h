@@ -24,14 +24,14 @@
 namespace embag {
 
 struct UpdateHooks {
-  // Called once there is memory for the changes, to make them durable. If it fails, nothing
+  // Called to make the changes durable, once there is memory for them. If it fails, nothing
   // changes.
   std::function<absl::Status(std::span<const TableChange>)> confirm = [](auto) {
     return absl::OkStatus();
   };
-  // Asked while the update waits for room in the overlay. A failure ends the wait.
+  // Called while the update waits for room in the overlay. An error ends the wait.
   std::function<absl::Status()> keep_waiting = absl::OkStatus;
-  // A replay takes a few megabytes at a time, and is not refused for those.
+  // A replay applies a few megabytes at a time, and the memory limit does not count its overlay.
   bool is_replay = false;
 };
 
@@ -52,7 +52,7 @@ class Model : public ModelSchema {
 
   // The newest snapshot.
   std::shared_ptr<const Snapshot> Read() const { return newest_.Get(); }
-  // The one at `revision`. Null if the model has not got so far, or no longer keeps it.
+  // The snapshot at `revision`. Null if the model has not reached it, or no longer keeps it.
   std::shared_ptr<const Snapshot> ReadAt(uint64_t revision) const;
   // From now on, ReadAt finds a revision for this long after the next has replaced it, unless
   // an update needs its room in the overlay.
@@ -67,14 +67,15 @@ class Model : public ModelSchema {
   absl::Status Apply(std::vector<TableChange> changes, const Revision& revision,
                      const UpdateHooks& hooks = {});
 
-  // Erases rows for good: later changes leave them out. The revision stays. Each change is an erase
-  // with its ids in rising order, and may repeat earlier ones. ReadAt soon stops finding the rows.
+  // Erases rows permanently: later changes to them are ignored. The revision does not change. Each
+  // change is an erase with its ids in ascending order, and may repeat earlier erasures. Soon
+  // after, ReadAt stops returning the snapshots that have the rows.
   absl::Status Erase(std::span<const TableChange> erasures, const UpdateHooks& hooks);
-  // Whether Erase was given a row that `erasures` lack. Like Erase, for one thread at a time.
+  // Whether Erase has erased a row that is not in `erasures`. Like Erase, for one thread at a time.
   bool HasErasedBeyond(std::span<const TableChange> erasures) const;
 
-  // Gives a table the store that `replace` makes of its present one, with the same rows. Calls that
-  // have begun keep the old one.
+  // Replaces a table's store with the one that `replace` returns, which has the same rows. Calls
+  // that have begun keep the old store.
   void ReplaceStore(const TableSchema& schema,
                     absl::FunctionRef<std::shared_ptr<RowStore>()> replace);
 
@@ -86,8 +87,8 @@ class Model : public ModelSchema {
   // Whether Apply would find room in the overlay now.
   bool HasRoomFor(std::span<const TableChange> changes) const;
 
-  // Whether the store of `table`, a snapshot's, has all rows of that snapshot. If so, they stay as
-  // they are while the snapshot is held.
+  // Whether the store of `table`, which belongs to a snapshot, has all the rows of that snapshot.
+  // If so, the rows do not change while the snapshot is held.
   bool IsInPlace(const Table& table) const {
     return table.overlay.empty() || table.overlay.step() <= step_in_place_;
   }
@@ -132,7 +133,7 @@ class Model : public ModelSchema {
 
   // Returns the oldest step that a snapshot may still be read at.
   uint64_t DropUnusedSnapshots();
-  // Returns whether it was kept.
+  // Returns whether that revision was being kept.
   bool StopKeepingOldestRevision();
   // These need `mutex_`.
   bool HasWork() const;
@@ -151,13 +152,14 @@ class Model : public ModelSchema {
   std::atomic<int64_t> pending_bytes_ = 0;                     // Also read without the lock.
 
   mutable std::mutex mutex_;      // Guards the rest.
-  std::list<LiveSnapshot> live_;  // Those that may be in use, oldest first. The last is the newest.
+  std::list<LiveSnapshot> live_;  // The snapshots that may be in use, oldest first.
   Clock::duration keep_revisions_for_{};
-  uint64_t erasure_step_ = 0;  // Of the last.
+  uint64_t erasure_step_ = 0;  // The step of the last erasure.
   std::list<Waiter> waiters_;
   bool worker_is_idle_ = false;
   std::condition_variable_any work_arrived_;
-  std::jthread worker_;  // Copies back what an update could not. Started when first needed.
+  // Copies rows into place when an update could not. Started when first needed.
+  std::jthread worker_;
 };
 
 using ServedModel = Served<Model>;

@@ -1,4 +1,4 @@
-// Updated rows that are not yet in place, because older snapshots still read the places.
+// Updated rows that are not yet copied into place, because older snapshots still read the old rows.
 #pragma once
 
 #include <cstddef>
@@ -31,8 +31,8 @@ struct TableChange {
   std::string key_text;  // A list, as in key_text.h. Empty unless the table keeps its keys' text.
 };
 
-// What some updates in a row leave of each id that they name. Immutable. Updates are counted in
-// steps and not in revisions, since a restart makes one revision in several steps.
+// The net effect of consecutive updates on each id that they name. Immutable. Updates are counted
+// in steps and not in revisions, since a restart replays one revision in several steps.
 class OverlayLayer {
  public:
   using Pointer = std::shared_ptr<const OverlayLayer>;
@@ -53,12 +53,12 @@ class OverlayLayer {
   // One layer in place of `parts`, which Create made, oldest first.
   static absl::StatusOr<Pointer> Merge(std::vector<Pointer> parts);
 
-  uint64_t step() const { return step_; }  // The last that it holds.
-  // The entries of all its parts, also those for the same id: what it costs to merge it again.
+  uint64_t step() const { return step_; }  // The last step that it holds.
+  // The entries of all its parts, counting repeated ids. This is the cost of merging it again.
   int64_t size() const { return size_; }
-  // What copying it into place takes.
+  // The writes that copy it into place.
   const WriteCounts& writes() const { return writes_; }
-  // What Merge made it of, or nothing.
+  // The layers that Merge combined into this one. Empty if Create made it.
   std::span<const Pointer> parts() const { return parts_; }
 
   // Null if it does not name `id`.
@@ -77,7 +77,7 @@ class OverlayLayer {
   std::shared_ptr<KeyIndex> ids_;  // Gives positions in `rows_`.
   std::vector<Row> rows_;
   std::vector<Pointer> parts_;
-  std::vector<std::shared_ptr<const void>> memory_;  // Behind the addresses in `rows_`.
+  std::vector<std::shared_ptr<const void>> memory_;  // Owns what `rows_` points to.
 };
 
 // All of a table's rows that are not in place at one revision. A value that is cheap to copy.
@@ -93,7 +93,7 @@ class Overlay {
   const OverlayLayer::Row* Find(int64_t id) const;
 
   absl::Status Add(const OverlayLayer::Pointer& layer);
-  // Lets go of what was copied into place, which is every step up to this one.
+  // Drops the layers up to this step, which have been copied into place.
   void DropThrough(uint64_t step);
 
  private:

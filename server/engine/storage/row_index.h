@@ -12,8 +12,8 @@ class RowIndex {
  public:
   virtual ~RowIndex() = default;
 
-  // A number for each of `ids`, kept in `room`, which is as long, if it differs from the id. The
-  // number of a missing id is one that the table's store does not have. Thread-safe.
+  // Returns a row number for each of `ids`. The result is either `ids` itself or `room`, which is
+  // as long. A missing id gets a number that the table's store does not have. Thread-safe.
   virtual std::span<const int64_t> FindRows(std::span<const int64_t> ids,
                                             std::span<int64_t> room) const = 0;
 

@@ -52,7 +52,7 @@ absl::Status RowStore::Reserve(int64_t rows) {
     added_rows += added.emplace_back(PlaceOf(spare_rows_ + added_rows)).chunk_rows;
   }
   if (added.empty()) return absl::OkStatus();
-  // In one block, so that it is held against the memory that is left as a whole.
+  // One allocation, so that the whole amount is checked against the memory that is left.
   const int64_t row_bytes = rows_.layout.row_bytes();
   EMBAG_ASSIGN_OR_RETURN(const TableMemory memory, Allocate(added_rows * row_bytes));
   if (chunks_ == nullptr) chunks_ = std::make_unique<Chunks>();

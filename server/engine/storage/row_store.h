@@ -37,7 +37,7 @@ struct LoadedRows {
   TableMemory memory;
   // `width` values of the pooling accumulator's type, or null if the file has no default row.
   TableMemory default_row;
-  int64_t bytes = 0;                                   // Of both.
+  int64_t bytes = 0;                                   // The size of `memory` and `default_row`.
   HostMemory* host_memory = &HostMemory::Unlimited();  // For all that the table gains later.
 };
 
@@ -56,7 +56,8 @@ class RowStore {
       : RowStore(std::move(loaded), {.on_host = true, .page_bytes = 4096}) {}
   virtual ~RowStore() = default;
 
-  // The loaded rows. Those of inserted keys lie elsewhere, and are numbered on from these.
+  // The loaded rows. The rows of inserted keys are stored elsewhere, and their numbers follow
+  // these.
   const TensorView& tensor() const { return loaded_.tensor; }
   const void* default_row() const { return loaded_.default_row.get(); }
   int64_t loaded_rows() const { return rows_.rows; }
@@ -66,7 +67,7 @@ class RowStore {
   HostMemory& memory() const { return *loaded_.host_memory; }
   // Whether the host's kernels read its rows.
   bool on_host() const { return on_host_; }
-  // Not null if they must first be fetched.
+  // Not null if the rows must first be fetched from disk.
   virtual const DiskStore* on_disk() const { return nullptr; }
   // "cpu", "cuda:N" or "disk".
   virtual std::string device() const { return "cpu"; }
@@ -85,7 +86,8 @@ class RowStore {
   int64_t TakeRow();
   void ReleaseRow(int64_t row) { released_.push_back(row); }
 
-  // Takes over those beyond the loaded ones from a store that it replaces. It has none yet.
+  // Takes over the rows of inserted keys from the store that this one replaces. It has none of its
+  // own.
   void ShareSpareRowsOf(const RowStore& other);
 
   // Makes sure that these writes will not fail for lack of memory.
@@ -96,8 +98,9 @@ class RowStore {
   // Lets the kernels read `rows` before they are written. `rows` must outlive the result.
   virtual absl::StatusOr<std::shared_ptr<const void>> Stage(std::span<const std::byte> rows);
 
-  // These have the contracts of their namesakes in kernels/, and are UNAVAILABLE if the device has
-  // failed. Pool takes the tasks of any tables on this store's device, and the call's others.
+  // These have the contracts of the functions of the same names in kernels/, and are UNAVAILABLE if
+  // the device has failed. Pool takes the tasks of any tables on this store's device, and in
+  // `on_host` the call's other tasks.
   virtual absl::Status Pool(std::span<const PoolTask> tasks, std::span<const PoolTask> on_host,
                             const Context& context) const;
   virtual absl::Status Gather(const TensorView& indices, int64_t axis, const MutableTensorView& out,
@@ -126,9 +129,9 @@ class RowStore {
   virtual absl::StatusOr<TableMemory> Allocate(int64_t bytes);
 
  private:
-  // A table of many gigabytes cannot be moved to make it longer, so it gains chunks. Their size
-  // doubles with every fourth, so at most a fifth of them lies unused, and this many hold any
-  // table.
+  // A table of many gigabytes cannot be moved to make it longer, so it grows by chunks. The size
+  // doubles with every fourth chunk. So at most a fifth of their memory is unused, and this many
+  // chunks hold any table.
   using Chunks = std::array<TableMemory, 4 * 32>;
   struct ChunkPlace {
     int chunk;

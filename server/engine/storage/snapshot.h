@@ -37,7 +37,7 @@ class Snapshot {
   }
 
  private:
-  // Copies share the pages that they do not change, so an update costs little for its neighbours.
+  // Copies share their unchanged pages, so an update stays cheap in a model with many tables.
   static constexpr size_t kPage = 128;
   using Page = std::array<std::shared_ptr<const Table>, kPage>;
 

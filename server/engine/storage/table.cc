@@ -106,7 +106,7 @@ absl::Status Table::ListKeys(
 
 void Table::AddKeyText(std::string_view list, const Table& before, uint64_t step) const {
   ForEachKeyText(list, [&](int64_t key, std::string_view text) {
-    // An erase that is still in the overlay will take the old text with it.
+    // If an erase of the key is still in the overlay, it will remove the old text.
     if (before.overlay.Find(key) == nullptr && before.TextOf(key)) return;
     RowAddress row = nullptr;
     if (FindRows({&key, 1}, {&row, 1})) key_texts->Add(key, text, step);

@@ -25,7 +25,8 @@ struct Table {
   // Fills `addresses`, with &kNoRow for each id that the table lacks. Returns whether it has all.
   bool FindRows(std::span<const int64_t> ids, std::span<RowAddress> addresses) const;
 
-  // What a caller is told: all of a dense table's rows, and the keys that a keyed one holds.
+  // The row count that callers see: a dense table's rows on all shards, or the keys that this one
+  // holds.
   int64_t ListedRows() const { return schema->keyed ? rows : schema->rows(); }
   TableStatus Status() const;
 
@@ -38,17 +39,18 @@ struct Table {
   absl::Status ListKeys(int64_t block,
                         absl::FunctionRef<absl::Status(std::span<const int64_t>)> visit) const;
 
-  // Only with `key_texts`. Absent if the table has got that key only as a hash.
+  // Needs `key_texts`. Absent if the key was only ever given as a hash.
   std::optional<std::string> TextOf(int64_t key) const {
     return key_texts->Find(key, keys().Find(key));
   }
-  // Keeps the text of the keys in `list` that this table holds. `before` is it without that step.
+  // Keeps the text of the keys in `list` that this table holds. `before` is the table before
+  // `step`.
   void AddKeyText(std::string_view list, const Table& before, uint64_t step) const;
 
-  // Makes this the table after `layer`, and makes room for copying that into place.
+  // Adds `layer` to the overlay, and reserves the memory for copying it into place.
   absl::Status Add(const OverlayLayer::Pointer& layer, HostMemory& for_indexes);
-  // Changes `index` and `store`, for the oldest layer that is not yet there. Every snapshot in use
-  // must have that layer in its overlay. After a failure it may be tried again.
+  // Writes `layer` to `index` and `store`. It must be the oldest layer that is not yet in place,
+  // and every snapshot in use must have it in its overlay. After a failure it may be tried again.
   absl::Status CopyIntoPlace(const OverlayLayer& layer) const;
 
   const TableSchema* schema = nullptr;

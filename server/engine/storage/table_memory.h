@@ -14,7 +14,7 @@ using TableMemory = std::shared_ptr<void>;
 
 inline constexpr int64_t kHugePageBytes = 2 << 20;
 
-// Pages that are not yet resident, unchecked. `flags` are added to mmap's.
+// Maps pages without checking that memory is left for them. `flags` are added to mmap's.
 absl::StatusOr<TableMemory> MapMemory(int64_t bytes, int flags = 0);
 
 // Memory for blocks of these sizes in bytes, each 64-byte aligned and never null, on huge pages
@@ -24,8 +24,8 @@ absl::StatusOr<TableMemory> MapMemory(int64_t bytes, int flags = 0);
 // RESOURCE_EXHAUSTED, before anything is allocated, if that is more than FindAvailableMemory gives.
 absl::StatusOr<std::vector<TableMemory>> AllocateTableMemory(std::span<const int64_t> sizes);
 
-// One such block. A small one comes from the heap, unchecked, which is cheap enough for each
-// update.
+// Allocates one block. A small one comes from the heap without that check, so it is cheap enough
+// for every update.
 absl::StatusOr<TableMemory> AllocateBlock(int64_t bytes);
 
 }  // namespace embag

@@ -8,7 +8,7 @@
 namespace embag {
 namespace {
 
-// So many that there are at most 32 passes over the index.
+// Enough rows that a scan takes at most 32 passes over the index.
 int64_t RowsPerPass(int64_t rows) {
   return std::min(rows, std::max<int64_t>(rows / 32 + 1, 1 << 18));
 }

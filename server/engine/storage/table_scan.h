@@ -9,8 +9,8 @@
 
 namespace embag {
 
-// Lists all rows of a table at its revision, in parts that threads can share. Each place holds one
-// row or none. It takes memory for the overlay's ids, but not for the others.
+// Lists all rows of a table at its revision, in ranges of *places* that threads can share. A place
+// holds one row or none. The scan takes memory only for the ids in the overlay.
 //
 // Thread-safe, unless the table is keyed and on disk. Its rows then come in the order of the file,
 // which takes ScratchBytes, and the places should be listed in order.

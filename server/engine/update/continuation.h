@@ -9,19 +9,21 @@
 
 namespace embag {
 
-// What a folded file says that it was made from, in its metadata.
+// The metadata in which a folded file records what it was made from.
 struct Continuation {
-  // Null unless `header` holds a whole one.
+  // Absent unless `header` has all the fields.
   static std::optional<Continuation> Read(const FileHeader& header);
   void WriteTo(std::map<std::string, std::string>& metadata) const;
 
   uint64_t version = 0;
   std::string fingerprint;
   uint64_t revision = 0;
-  // Where that revision lies in a state folder. No log if the updates were delta files.
+  // The state folder's log and position for that revision. `log` is empty if the updates were delta
+  // files.
   std::string log;
   uint64_t position = 0;
-  // Of the folded file itself. Other contents continue nothing, though a tool copied the metadata.
+  // The fingerprint of the folded file itself. If a tool copied this metadata to other contents,
+  // the mismatch shows that they continue nothing.
   std::string own_fingerprint;
 };
 

@@ -71,8 +71,8 @@ class DeltaReader {
           absl::StrCat("it was made for the fingerprint ", Quote(*fingerprint), ", but version ",
                        model_.version(), " has ", model_.fingerprint()));
     }
-    // The ids are held whole, and of the rows a shard's share, in at most twice their bytes unless
-    // they are widened to float64.
+    // A shard keeps only its share of the rows. They take at most twice their bytes in the file,
+    // unless they are widened to float64.
     const int64_t needed = file_.stamp().size / model_.origin().shard.value_or(Shard{}).count * 2;
     if (needed < kLeastCheckedBytes) return absl::OkStatus();
     if (const AvailableMemory available = FindAvailableMemory(); needed > available.bytes) {
@@ -110,7 +110,7 @@ class DeltaReader {
     return absl::OkStatus();
   }
 
-  // The text of all `ids` goes with `change`, which is one of those that set them.
+  // Attaches the text of all `ids` to `change`, which is one of the changes that set them.
   absl::Status ReadKeyText(const StoredTensor& stored, std::vector<int64_t> ids,
                            TableChange& change) const {
     EMBAG_ASSIGN_OR_RETURN(const TensorSource source, SourceOf(file_, stored));

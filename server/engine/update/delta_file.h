@@ -12,7 +12,7 @@
 
 namespace embag {
 
-// After a table's name, it names the list of that table's rows to erase.
+// The tensor that lists the rows to erase is named after its table, with this suffix.
 inline constexpr std::string_view kEraseSuffix = ".erase";
 
 // Reads, verifies and checks all of a delta file, as docs/reference/files.md describes it, and

@@ -17,11 +17,11 @@ namespace embag {
 
 inline constexpr const char* kErasedFolder = "erased";
 
-// By a table's name, its ids or keys in rising order.
+// Maps a table's name to its erased ids or keys, in ascending order.
 using Erasures = std::map<std::string, std::vector<int64_t>>;
 
-// Adds to `erasures` what each of `files` lists. A file that cannot be read, or that `check_file`
-// refuses, does not keep out the others, and the first such error is returned.
+// Adds the ids in `files` to `erasures`. If a file cannot be read or `check_file` refuses it, the
+// other files are still read, and the first error is returned.
 absl::Status ReadErasures(std::span<const std::filesystem::path> files, const HeaderLimits& limits,
                           absl::FunctionRef<absl::Status(const TensorFile&)> check_file,
                           Erasures& erasures);
@@ -30,8 +30,8 @@ absl::Status ReadErasures(std::span<const std::filesystem::path> files, const He
 // may have them.
 std::vector<TableChange> ChangesFor(const Erasures& erasures, const ModelSchema& model);
 
-// Adds a file to the folder `erased`, which it creates if need be, and returns its path. The file
-// has the owner of the file `like` where that is allowed, and is no more readable.
+// Adds a file to the folder `erased`, which it creates if needed, and returns the file's path. The
+// file gets the owner of the file `like` where that is allowed, and no wider permissions.
 absl::StatusOr<std::filesystem::path> WriteErasure(const std::filesystem::path& erased,
                                                    const std::string& table,
                                                    std::span<const int64_t> ids,

@@ -44,7 +44,7 @@ uint64_t Checksum(std::initializer_list<std::span<const std::byte>> pieces) {
   return hasher.hash();
 }
 
-// As it lies in the file.
+// A value and its checksum, as the file stores them.
 template <class T>
 struct Checked {
   explicit Checked(const T& contents = {})

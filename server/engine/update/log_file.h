@@ -20,7 +20,7 @@ namespace embag {
 struct LogHead {
   uint64_t end = 32;  // All before this offset has been synced, so damage there is data loss.
   uint64_t position = 0;
-  uint64_t stale_bytes = 0;  // The most that compaction could save.
+  uint64_t stale_bytes = 0;  // An upper bound on what compaction would save.
 };
 
 // One change to one table, or a part of one. The records that lead from position `from` to
@@ -29,7 +29,7 @@ struct RecordInfo {
   uint64_t from = 0;
   uint64_t to = 0;
   int64_t microseconds = 0;  // When the last of those updates was made.
-  uint32_t table = 0;        // Its place in name order.
+  uint32_t table = 0;        // The table's position in name order.
   uint16_t erase = 0;
   uint16_t last = 0;  // Whether it completes its update.
 };
@@ -61,8 +61,8 @@ class LogFile {
   LogFile(LogFile&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
   ~LogFile();
 
-  // The stored head may lag, so this adds the whole updates that follow its end. What follows
-  // those was torn by a crash before it was acknowledged.
+  // The stored head may lag, so this also counts the complete updates after its end. Anything after
+  // those was torn by a crash, and was never acknowledged.
   absl::StatusOr<LogHead> ReadHead() const;
   absl::Status WriteHead(const LogHead& head) const;
 
@@ -93,10 +93,10 @@ class LogFile {
 
 using RowFilter = absl::FunctionRef<bool(uint32_t table, int64_t id)>;
 
-// Appends to `out` the net effect of what `in` holds before offset `end` for the positions in
-// (`from`, `to`]: first the erasures, then each row's last contents. A key that came and went
-// leaves nothing, and nor does a row that `is_purged`. Takes 16 bytes of memory for each id that it
-// reads, and room for the keys' text.
+// Appends to `out` the net effect of the records in `in` before offset `end` whose positions are in
+// (`from`, `to`]: first the erasures, then each row's last contents. It omits keys that were
+// inserted and then erased, and rows that `is_purged`. Takes 16 bytes of memory for each id that it
+// reads, plus the keys' text.
 absl::Status MergeRecords(const LogFile& in, uint64_t end, uint64_t from, uint64_t to,
                           RowFilter is_purged, const LogFile& out, LogHead& out_head,
                           const std::stop_token& stop);

@@ -46,7 +46,7 @@ struct FileContents {
   std::vector<std::function<void(ByteSink)>> emitters;
   int64_t data_bytes = 0;
   Context context;
-  absl::Status read;  // Of the tables on disk.
+  absl::Status read;  // The first error from reading a table on disk.
 };
 
 // All of a dense table's rows, or those that are `picked`.

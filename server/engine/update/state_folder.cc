@@ -39,7 +39,7 @@ absl::StatusOr<int> ReadStateFormat(const fs::path& folder) {
       "its format is ", Quote(text), ", but this release reads formats 1 to ", kStateFormat));
 }
 
-// What a crash left of the files that this folder's code stages.
+// Removes the staged files that a crash left behind.
 void RemoveLeftovers(const fs::path& folder) {
   for (const std::string& name : ListFolder(folder).value_or(std::vector<std::string>())) {
     const bool staged = name == ".log" || name.starts_with(".format") ||
@@ -93,7 +93,7 @@ absl::Status StateFolder::Prepare() {
   if (fs::exists(path_ / "format", error)) {
     EMBAG_ASSIGN_OR_RETURN(format, ReadStateFormat(path_));
   }
-  // The database stays whole until the file `format` says that the logs are.
+  // The database is kept until the file `format` says that the conversion is complete.
   if (format == 1) {
     if (fs::exists(database, error)) EMBAG_RETURN_IF_ERROR(ConvertFormat1(path_));
     EMBAG_RETURN_IF_ERROR(
@@ -201,7 +201,8 @@ absl::Status StateFolder::Attach(const std::shared_ptr<Model>& model,
   if (place.log == nullptr) {
     place.log = std::make_shared<UpdateLog>(path_, model->name(),
                                             LogMember{model->version(), model->fingerprint()});
-    // So that CheckNumber knows it for a version of its own, once its twin's folder has gone.
+    // If another version has the same contents, store the log now. Otherwise, once that version's
+    // folder has gone, CheckNumber would take this one for a renamed copy.
     const auto is_twin = [&](const auto& log) {
       return log->IsStored() && Holds(*log, model->fingerprint());
     };
@@ -242,7 +243,7 @@ std::shared_ptr<Model> StateFolder::FindSubstitute(const std::string& model_name
 
 absl::StatusOr<uint64_t> StateFolder::Update(const Model& model, uint64_t version,
                                              UpdateRequest request) {
-  // By its members, since `model` may have been replaced by its continuation a moment ago.
+  // Search by member, since a folded version may have replaced `model` a moment ago.
   const auto is_model = [&](const LogMember& member) { return member.Is(model); };
   for (const std::shared_ptr<UpdateLog>& log : AttachedLogsOf(model.name())) {
     if (std::ranges::none_of(log->members(), is_model)) continue;

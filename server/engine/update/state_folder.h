@@ -29,8 +29,8 @@ namespace embag {
 class StateFolder {
  public:
   enum class Access : uint8_t {
-    kWrite,  // Creates it if need be, and keeps other writers out. A full disk fails only writes.
-    kRead,   // Sees it as it is now, also while a server has it.
+    kWrite,  // Creates the folder if needed, and locks it. A full disk fails only writes.
+    kRead,   // Reads the folder as it is now, even while a server has locked it.
   };
 
   struct Options {
@@ -47,20 +47,21 @@ class StateFolder {
   // For models that come and go: replaces `Options::model_names`.
   void SetModelNames(std::set<std::string> names);
 
-  // FAILED_PRECONDITION if the model is new, and the same contents have updates under a version's
-  // number that it `may_have_been` before its folder was renamed.
+  // Detects a renamed version folder. FAILED_PRECONDITION if the model has no updates under its own
+  // number, but the same contents have updates under a number for which `may_have_been` is true.
   absl::Status CheckNumber(const Model& model,
                            absl::FunctionRef<bool(uint64_t)> may_have_been) const;
 
-  // Gives a model that has just been loaded its updates, and all later ones until Detach. If it is
-  // a folded file, which `continues` then describes, those are the updates since the fold.
-  // FAILED_PRECONDITION if it would lack updates that were made to its contents.
+  // Applies the stored updates to a model that has just been loaded, and all later ones until
+  // Detach. For a folded file, which `continues` describes, it applies only the updates since the
+  // fold. FAILED_PRECONDITION if the model would lack updates that were made to its contents.
   absl::Status Attach(const std::shared_ptr<Model>& model,
                       const std::optional<Continuation>& continues, UpdateLog::Guard guard,
                       const std::stop_token& stop);
   void Detach(const Model& model);
 
-  // For a fold: as Attach, but once. Sets the log and the position of `reached`.
+  // For a fold: applies the stored updates, but no later ones. Sets the log and position of
+  // `reached`.
   absl::Status Replay(Model& model, const std::optional<Continuation>& continues,
                       Continuation& reached, const std::stop_token& stop);
 
@@ -72,7 +73,7 @@ class StateFolder {
   // RESOURCE_EXHAUSTED, and a later call works again if there is room by then.
   absl::StatusOr<uint64_t> Update(const Model& model, uint64_t version, UpdateRequest request);
 
-  // Soon rids all logs of the model of these rows.
+  // Has the compactor remove these rows from all logs of the model.
   void Purge(const std::string& model_name, const std::shared_ptr<const Erasures>& erasures);
 
   // As UpdateLog::Sweep, for each log of the model. It only warns of a failure.
@@ -104,7 +105,8 @@ class StateFolder {
   const Options options_;
   int lock_descriptor_ = -1;
 
-  mutable std::mutex mutex_;  // Guards the rest. No log in use is called under it.
+  // Guards the rest. It is never held while calling a log that is in use.
+  mutable std::mutex mutex_;
   std::set<std::string> model_names_;
   std::map<std::string, Logs> logs_;  // By the model's name, as is the next.
   std::map<std::string, std::map<const Model*, std::shared_ptr<UpdateLog>>> attached_;

@@ -6,9 +6,9 @@
 
 namespace embag {
 
-// Writes an update log for each version in the RocksDB database of a state folder of format 1, in
-// place of the logs of an earlier attempt. Leaves the database as it is. Fails while a server has
-// it.
+// Converts a state folder of format 1: writes an update log for each version in its RocksDB
+// database, and removes the logs of any earlier attempt. Leaves the database as it is. Fails while
+// a server has the database open.
 absl::Status ConvertFormat1(const std::filesystem::path& state_folder);
 
 }  // namespace embag

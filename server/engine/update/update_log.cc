@@ -132,7 +132,8 @@ std::vector<uint8_t> FindAbsent(const Model& model, const TableChange& change) {
   return absent;
 }
 
-// Takes `model` from where `done` says to `head`. Its revision 0 is at position `start`.
+// Applies the records from `done` to `head`, and advances `done`. Revision 0 is at position
+// `start`.
 absl::Status ReplayRecords(const LogFile& file, const LogHead& head, uint64_t start, Model& model,
                            LogHead& done, const std::stop_token& stop) {
   const auto out_of_reach = [&] {
@@ -350,8 +351,8 @@ absl::StatusOr<uint64_t> UpdateLog::Update(const Model& model, uint64_t version,
   return before + 1;
 }
 
-// The calls nest, so that every follower has found room before the log is written, and none has
-// changed before that.
+// The calls nest, so that every follower reserves its memory before the log is written, and none
+// changes before that.
 absl::Status UpdateLog::ApplyLocked(std::span<const Follower> followers,
                                     std::vector<TableChange> changes,
                                     const std::function<absl::Status()>& keep_waiting,
@@ -479,7 +480,8 @@ absl::StatusOr<bool> UpdateLog::Rewrite(const fs::path& staged, const Erasures& 
     EMBAG_RETURN_IF_ERROR(
         MergeRecords(in, merged.end, std::exchange(from, to), to, is_purged, out, head, stop));
   }
-  // The updates that came meanwhile are copied twice over: most while more come, and then the rest.
+  // Copy the updates that arrived meanwhile in two rounds: most without the lock, and the rest with
+  // it.
   uint64_t copied = merged.end;
   const auto copy_until = [&](uint64_t end) {
     const auto copy = [&](const LogRecord& record) { return out.Append(record, head); };
@@ -493,7 +495,7 @@ absl::StatusOr<bool> UpdateLog::Rewrite(const fs::path& staged, const Erasures& 
 
   const auto pins_lock = LockPins(folder_);
   EMBAG_ASSIGN_OR_RETURN(const std::set<uint64_t> pins_now, ReadPins(folder_));
-  if (!std::ranges::includes(pins, pins_now)) return false;  // It is still wanted.
+  if (!std::ranges::includes(pins, pins_now)) return false;  // A fold has set a new pin. Try again.
   lock.lock();
   EMBAG_RETURN_IF_ERROR(copy_until(head_->end));
   head.position = head_->position;
@@ -503,7 +505,7 @@ absl::StatusOr<bool> UpdateLog::Rewrite(const fs::path& staged, const Erasures& 
   if (rename(staged.c_str(), (folder_ / kLogName).c_str()) != 0) {
     return absl::ErrnoToStatus(errno, "cannot replace it");
   }
-  // The updates of a version that was forgotten meanwhile have yet to go.
+  // If a version was forgotten meanwhile, another compaction must remove its updates.
   wants_compaction_ = !std::ranges::includes(StartsOf(members_), starts);
   SetHeadLocked(head);
   const absl::Status synced = SyncFolder(folder_);

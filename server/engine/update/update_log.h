@@ -44,7 +44,7 @@ struct UpdateRequest {
 // a rollback between them. Thread-safe. Every error names the folder.
 class UpdateLog {
  public:
-  // Fails while a loaded version must take no update that names `version`.
+  // Returns an error while a loaded version must refuse updates that name `version`.
   using Guard = std::function<absl::Status(const std::string& log_id, uint64_t version)>;
 
   // An empty log with a new id, which is written to `state_folder` at its first update.
@@ -62,16 +62,17 @@ class UpdateLog {
   // Writes the new log, with whatever `fill` appends. It appears whole or not at all.
   absl::Status Store(const std::function<absl::Status(const LogFile&, LogHead&)>& fill = nullptr);
 
-  // Gives `model`, as it was loaded, the updates after position `start`, and all later ones until
-  // Detach. FAILED_PRECONDITION if the log can no longer tell which those are.
+  // Applies the updates after position `start` to a freshly loaded `model`, and all later ones
+  // until Detach. FAILED_PRECONDITION if the log can no longer tell which updates those are.
   absl::Status Attach(const std::shared_ptr<Model>& model, uint64_t start, Guard guard,
                       const std::stop_token& stop);
   void Detach(const Model& model);
-  // An attached model that is another version than `version`, if that is a member. Else null.
+  // If `version` is a member, returns an attached model of another version. Otherwise null.
   std::shared_ptr<Model> FindSubstitute(uint64_t version) const;
 
-  // For a fold, which runs beside the server: gives `model` the updates after `start`, and returns
-  // the position reached. For a week, compaction keeps what follows it apart from what precedes it.
+  // For a fold, which runs beside the server. Applies the updates after `start` to `model`, and
+  // returns the position reached. It pins that position: for a week, compaction does not merge
+  // across it.
   absl::StatusOr<uint64_t> Replay(Model& model, uint64_t start, const std::stop_token& stop) const;
 
   // Makes the changes, which were checked against `model`, the next revision of the member
@@ -79,19 +80,20 @@ class UpdateLog {
   // changed.
   absl::StatusOr<uint64_t> Update(const Model& model, uint64_t version, UpdateRequest request);
 
-  // Compaction rewrites the log without what later updates replaced, and holds them up only
-  // briefly.
+  // Compaction rewrites the log without the rows that later updates replaced. It blocks updates
+  // only briefly.
   bool WantsCompaction() const { return wants_compaction_ || wants_purge_; }
   absl::Status Compact(const std::stop_token& stop);
 
-  // Has the next compaction leave out these rows, if the log knows its tables' names. One that was
-  // converted from format 1 learns them when its version is next loaded.
+  // Makes the next compaction omit these rows, if the log knows its tables' names. A log that was
+  // converted from format 1 learns the names when its version is next loaded.
   void Purge(std::shared_ptr<const Erasures> erasures);
-  // Whether the file has a row of `erasures`. Without the tables' names, whether it may have.
+  // Whether the file has a row of `erasures`. If the tables' names are unknown, an id in any table
+  // counts.
   absl::StatusOr<bool> HoldsRowOf(const Erasures& erasures, const std::stop_token& stop) const;
 
-  // Notes which members are retired, and forgets those that have been for `keep`. The folder goes
-  // with the last member. `report` gets a line for each of these events.
+  // Notes which members are retired, and forgets those that have been retired for `keep`. Removes
+  // the folder along with its last member. `report` gets a line for each of these events.
   absl::Status Sweep(absl::FunctionRef<bool(const LogMember&)> is_retired,
                      std::chrono::duration<double> keep,
                      absl::FunctionRef<void(const std::string&)> report);

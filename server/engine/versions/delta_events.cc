@@ -17,9 +17,10 @@
 namespace embag {
 namespace {
 
-// Shows a file that is being written in place, which must settle over a poll, by its first write.
+// A file that is written in place gets its first write within this pause. It is then left to the
+// polls, which wait for it to settle.
 constexpr auto kEventPause = std::chrono::milliseconds(20);
-// A link, as the exporter makes, is a creation with no write after it.
+// The exporter publishes by a hard link, which shows as a creation with no write after it.
 constexpr uint32_t kEvents = IN_MOVED_TO | IN_CREATE | IN_MODIFY | IN_ONLYDIR;
 
 }  // namespace

@@ -10,8 +10,8 @@
 
 namespace embag {
 
-// Tells at once, by inotify, that a finished file has been moved into a version's folder deltas/.
-// What it cannot see, as on a network disk, is left to the polls.
+// Uses inotify to notice at once when a finished file is moved into a version's folder deltas/.
+// Where inotify sees nothing, as on a network disk, the polls find the file.
 class DeltaEvents {
  public:
   struct Watch {

@@ -11,17 +11,18 @@
 
 namespace embag {
 
-// For the log: a line for each way in which some are read.
+// For the log: one line for each read method that the model's tables use.
 std::vector<std::string> DescribeDiskTables(const Model& model);
 
-// One for each table that a call has lately failed to read.
+// An error for each table that a call has recently failed to read.
 std::vector<absl::Status> ReadFailures(const Model& model);
 
 // Reads into the cache those rows of `model` whose ids are hot in `before`, for at most a minute.
 void WarmCache(const Model& model, const Model& before, const std::stop_token& stop);
 
-// Makes resident the tables that would be at a start. A new version needs that once the one before
-// it has gone, since it was placed in the memory which that one left.
+// Moves into memory the tables that would be resident after a restart. A new version needs this
+// once the previous version has gone, because it was placed while that version still held its
+// memory.
 void MoveIntoMemory(Model& model, bool has_versions, const KeepOptions& options);
 
 }  // namespace embag

@@ -9,8 +9,8 @@
 
 namespace embag {
 
-// The folders erased/ that bear on a version: the one beside its files, and the one beside its
-// folder if that has a number. So erased rows stay away also where a version is served by itself.
+// The folders erased/ that apply to a version: the one beside its files and, for a numbered folder,
+// the one beside that folder. So rows stay erased even if a version is served by itself.
 class ErasedFolders {
  public:
   // `version` is a folder or a file.

@@ -7,10 +7,10 @@
 
 namespace embag {
 
-// Loads the version that a server would make current, with its updates, and writes it to a new
-// model file that says what it continues. Erased rows are left out. Fails rather than leave out a
-// delta file, and if there are neither updates nor erasures. The file is no more readable than
-// those that it was made from.
+// Loads the version that a server would make current, applies its updates, and writes it to a new
+// model file that records its origin. Erased rows are left out. Fails if a delta file cannot be
+// applied, or if there are neither updates nor erasures. The file has no wider permissions than its
+// sources.
 absl::Status Fold(const ModelSource& source, KeepOptions options, const std::filesystem::path& out);
 
 }  // namespace embag

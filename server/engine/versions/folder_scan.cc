@@ -51,7 +51,7 @@ bool IsModelFile(const std::string& name) {
   return !IsHidden(name) && (HasTensorFileExtension(name) || name == kCheckpointIndexName);
 }
 
-// For a path that stat has just failed on: OK if it is gone. A link to nothing is not.
+// Call it when stat has just failed on `path`. OK if the path is gone. A dangling link is an error.
 absl::Status CheckGone(const fs::path& path) {
   const int error = errno;
   struct stat link {};
@@ -124,7 +124,7 @@ absl::StatusOr<std::optional<std::vector<FolderLister::Entry>>> FolderLister::Li
   if (const int error = errno; error != 0) {
     return Annotate(Quote(folder), absl::ErrnoToStatus(error, "cannot list it"));
   }
-  // Not for ever, since the folders of a mounted object store keep their times.
+  // Skip only some polls, since folders on a mounted object store never change their times.
   if (now - stamp_seen_ > kTimeResolution) polls_to_skip_ = std::ssize(entries) / kEntriesPerPoll;
   return entries;
 }
@@ -157,7 +157,7 @@ absl::StatusOr<VersionStamp> VersionFiles::Stamp() {
     }
   }
   if (index_stamp != index_stamp_) {
-    // One that cannot be read says why when the version is loaded.
+    // If the index cannot be read, loading the version reports why.
     const auto index = ReadCheckpointIndex(path_ / kCheckpointIndexName, {.max_bytes = INT32_MAX});
     std::set<std::string> unlisted;
     for (const auto& [tensor, name] : index.value_or(CheckpointIndex())) {
@@ -189,7 +189,7 @@ absl::StatusOr<uint64_t> VersionList::ReadCurrent() const {
     EMBAG_RETURN_IF_ERROR(CheckGone(path));
     return 0;
   }
-  if (S_ISDIR(info.st_mode)) return 0;  // It is among those passed over.
+  if (S_ISDIR(info.st_mode)) return 0;  // passed_over() reports it.
   const auto file = InputFile::Open(path);
   EMBAG_ASSIGN_OR_RETURN(const std::string text,
                          Annotate(Quote(path), file.ok() ? file->ReadStart(4096) : file.status()));

@@ -15,7 +15,7 @@
 
 namespace embag {
 
-// The entries of a folder that a poll looks at on average, when nothing has changed.
+// How many entries of an unchanged folder a poll looks at, on average.
 inline constexpr int64_t kEntriesPerPoll = 512;
 
 // Null unless `name` is all digits.
@@ -24,14 +24,14 @@ std::optional<uint64_t> NumberOf(std::string_view name);
 // `folder`, or where it links to, by a path that ends in its number. Null if it has none.
 std::optional<std::filesystem::path> AsNumberedFolder(const std::filesystem::path& folder);
 
-// Beside the numbered folders. It holds the number of the version for calls that name none.
+// This file lies beside the numbered folders, and holds the number of the current version.
 inline constexpr const char* kCurrentFile = "current";
 
 // A hash that changes when the file is written or replaced, even with the same size and mtime.
 // 0 if the file cannot be reached.
 uint64_t StampFile(const std::filesystem::path& path);
 
-// Lists one folder again and again, and spares the work where a large one has not changed.
+// Lists one folder repeatedly. It skips most listings of a large folder that has not changed.
 class FolderLister {
  public:
   struct Entry {
@@ -51,8 +51,8 @@ class FolderLister {
 
 // Hashes that change when a version's files do.
 struct VersionStamp {
-  uint64_t model_files = 0;  // Of the tensor files and the index. 0 if there are none.
-  uint64_t all_files = 0;    // Also of the others, since a copy under way may have any name.
+  uint64_t model_files = 0;  // Covers the tensor files and the index. 0 if there are none.
+  uint64_t all_files = 0;    // Covers all files, since an unfinished copy may have any name.
   int64_t model_bytes = 0;
 
   bool operator==(const VersionStamp&) const = default;
@@ -64,7 +64,7 @@ class VersionFiles {
   explicit VersionFiles(std::filesystem::path path = {}) : path_(std::move(path)) {}
 
   const std::filesystem::path& path() const { return path_; }
-  // What is gone has an empty stamp. What is there and cannot be read is an error.
+  // A path that is gone has an empty stamp. One that exists but cannot be read is an error.
   absl::StatusOr<VersionStamp> Stamp();
 
  private:
@@ -78,8 +78,8 @@ class VersionList {
  public:
   explicit VersionList(std::filesystem::path path) : path_(std::move(path)) {}
 
-  // After an error the last results stay. INVALID_ARGUMENT if two folders have the same number, as
-  // 7 and 007, or if the path could be read both ways.
+  // After an error, the previous results stay. INVALID_ARGUMENT if two folders have the same
+  // number, as 7 and 007 do, or if the path holds both model files and version folders.
   absl::Status Scan();
 
   const std::map<uint64_t, std::filesystem::path>& versions() const { return versions_; }
@@ -95,7 +95,7 @@ class VersionList {
 
   const std::filesystem::path path_;
   FolderLister lister_;
-  bool is_folder_ = false;  // When it could last be told.
+  bool is_folder_ = false;  // As of the last check that succeeded.
   absl::Status status_;
   std::map<uint64_t, std::filesystem::path> versions_;
   std::vector<std::string> passed_over_;

@@ -14,8 +14,8 @@ class DeltaEvents;
 class StateFolder;
 
 struct KeepOptions {
-  // How long a shard keeps what it has replaced. A router reads what every shard has, and the
-  // others may be a poll or two behind.
+  // How long a shard keeps a revision or version that it has replaced. A router reads only what
+  // every shard has, and the other shards may be a poll or two behind.
   std::chrono::steady_clock::duration ShardLag() const {
     using Duration = std::chrono::steady_clock::duration;
     return std::max<Duration>(std::chrono::duration_cast<Duration>(3 * poll_interval),
@@ -29,10 +29,10 @@ struct KeepOptions {
   std::chrono::duration<double> poll_interval = std::chrono::seconds(5);
   int keep_versions = 1;
   bool allow_missing_tables = false;
-  // If set, updates come from there, and delta files are an error. It must outlive its users.
+  // If set, updates come from this folder, and delta files are an error. It must outlive its users.
   StateFolder* state = nullptr;
   DeltaEvents* delta_events = nullptr;  // If set, it must outlive its users too.
-  // How long after a version's retirement it keeps that version's updates.
+  // How long the state folder keeps the updates of a retired version.
   std::chrono::duration<double> keep_updates = std::chrono::days(7);
   bool folding = false;  // Then `state` is only read.
 };

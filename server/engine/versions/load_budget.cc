@@ -23,8 +23,9 @@ absl::Status LoadBudget::Run(int64_t file_bytes, absl::FunctionRef<absl::Status(
   load_ended_.wait(lock, [&] {
     if (loads_ == 0) return true;
     if (loads_ >= std::max(threads_, kLeastLoadsAtOnce)) return false;
-    // A load's own check cannot see the memory that others have yet to touch. With its key indexes,
-    // a model takes up to about twice its files; one that takes under 1% cannot tip the balance.
+    // A load's own check cannot see the memory that other loads have yet to touch. With its key
+    // indexes, a model takes up to about twice the size of its files. A model that needs under 1%
+    // of the free memory is too small to matter.
     const int64_t left = FindAvailableMemory().bytes;
     return file_bytes <= left / 200 || file_bytes_ + file_bytes <= left / 2;
   });

@@ -16,8 +16,8 @@ class LoadBudget {
 
   void SetThreads(int threads);
 
-  // Calls `load` with the threads that it may use, which is at least one. It first waits for other
-  // loads if there are many, or if memory may not hold their files and its own `file_bytes`.
+  // Calls `load` with the number of threads that it may use, which is at least one. It first waits
+  // if many loads are running, or if their files and its own `file_bytes` may not fit in memory.
   absl::Status Run(int64_t file_bytes, absl::FunctionRef<absl::Status(int threads)> load);
 
  private:

@@ -26,8 +26,8 @@ namespace {
 
 enum class Holes : uint8_t { kRefuse, kRefuseIfNew, kWarn };
 
-// A file that has its full size from the start stays the same while its writer pauses, or writes
-// through a mapping. Without checksums, only an open descriptor or a hole gives it away.
+// A file that is created at its full size looks unchanged while its writer pauses, or writes
+// through a mapping. Without checksums, the only signs of that are an open descriptor or a hole.
 absl::Status CheckFinished(const TensorFile& file, Holes holes, const KeepOptions& options) {
   const auto has_checksum = [&](const StoredTensor& tensor) {
     return file.header().metadata.contains(tensor.name + ".xxh3");
@@ -41,7 +41,7 @@ absl::Status CheckFinished(const TensorFile& file, Holes holes, const KeepOption
   const bool is_old =
       file.stamp().modified() < std::chrono::system_clock::now() - std::chrono::minutes(10);
   if ((holes == Holes::kRefuseIfNew && is_old) || !input.HasHoles()) return absl::OkStatus();
-  // That it does not fit is the better reason to give.
+  // If the file is too large for memory, let the load report that instead.
   const int shares = options.load.shard.value_or(Shard{}).count;
   if (options.load.disk == nullptr && input.size() / shares > FindAvailableMemory().bytes) {
     return absl::OkStatus();
@@ -63,7 +63,8 @@ bool NamesItsBase(const TensorFile& delta, const std::vector<TableChange>& chang
          });
 }
 
-// Of ReadDeltaFile's errors, those that are neither damage nor a lack of memory.
+// Whether an error from ReadDeltaFile means that the file does not fit the model, as opposed to
+// damage or a lack of memory.
 bool IsMisfit(const absl::Status& status) {
   return absl::IsFailedPrecondition(status) || absl::IsOutOfRange(status) ||
          absl::IsInvalidArgument(status) || absl::IsNotFound(status);
@@ -83,7 +84,7 @@ LoadedVersion::~LoadedVersion() {
 }
 
 absl::Status LoadedVersion::Load(const LoadRequest& request) try {
-  ScanDeltas();  // The load is the pause over which they must settle.
+  ScanDeltas();  // The first scan. Delta files that are unchanged after the load have settled.
   EMBAG_RETURN_IF_ERROR(CheckDeltaOrder());
   erased_.Scan();
   Erasures unused;
@@ -102,8 +103,8 @@ absl::Status LoadedVersion::Load(const LoadRequest& request) try {
         model_, continues_, std::bind_front(&LoadedVersion::CheckTakesUpdates, this), stop));
     failed_on_state_ = false;
     erased_.Scan();
-    return Erase();  // For those that came during the replay, and to purge a log that was
-                     // converted.
+    // Applies the erasures that came during the replay, and purges a log that was converted.
+    return Erase();
   }
   if (options_.delta_events != nullptr) watch_ = options_.delta_events->Add(source_.path);
   // The second round is for what the copy in use has applied during the first.
@@ -118,8 +119,8 @@ absl::Status LoadedVersion::Load(const LoadRequest& request) try {
   if (options_.load.shard) model_->KeepRevisionsFor(options_.ShardLag());
   EMBAG_RETURN_IF_ERROR(CheckDeltaOrder());
   if (request.replaced != nullptr) EMBAG_RETURN_IF_ERROR(CheckDeltasAreNew(*request.replaced));
-  // Going back would bring erased rows back. But a folder that was published anew is as it is
-  // meant.
+  // Applying fewer delta files than the loaded copy has would bring erased rows back. That is
+  // allowed only if the folder itself was replaced, which is deliberate.
   if (request.replaced != nullptr && HasContentsOf(*request.replaced) &&
       inode_ == request.replaced->inode_ && deltas() < applied_before) {
     EMBAG_RETURN_IF_ERROR(delta_failure_);
@@ -140,7 +141,7 @@ absl::Status LoadedVersion::LoadFiles(const LoadRequest& request) {
   load.versions_at_once = request.versions_at_once;
   load.threads = request.threads;
   load.has_versions = request.has_versions;
-  absl::Status holes;  // They do no harm if the contents are those that serve already.
+  absl::Status holes;  // Holes are harmless if the same contents are already being served.
   load.check_file = [&](const TensorFile& file) {
     if (options_.folding) files_read_.push_back(file.path());
     if (!continues_) continues_ = Continuation::Read(file.header());
@@ -158,12 +159,13 @@ absl::Status LoadedVersion::LoadFiles(const LoadRequest& request) {
   return absl::AbortedError(Quote(source_.path) + ": it changed while it was loaded");
 }
 
-// An update to contents that have been replaced would be gone as soon as the new ones are loaded.
+// Refuses updates to a version whose files have been replaced. They would be lost once the new
+// files are loaded.
 absl::Status LoadedVersion::CheckTakesUpdates(const std::string& log, uint64_t version) {
   VersionFiles later;
-  if (version != source_.version) {  // This is its substitute.
+  if (version != source_.version) {  // This version takes updates on its behalf.
     if (version < source_.version) return absl::OkStatus();
-    // A fold that was rolled back, whose number a retrained model may have taken.
+    // `version` is a fold that was rolled back. A retrained model may since have taken its number.
     VersionList list(source_.path.parent_path());
     if (!list.Scan().ok() || !list.versions().contains(version)) return absl::OkStatus();
     later = VersionFiles(list.versions().at(version));
@@ -222,7 +224,7 @@ bool LoadedVersion::ScanDeltas() {
 void LoadedVersion::ApplyDeltas(uint64_t trusted) {
   if (options_.state != nullptr) return;
   if (deltas_.FindChanged()) delta_changed_ = true;
-  // Each file is then held to its own stamp, which is older than this one.
+  // The model's files are checked now. Each delta file is checked against its earlier stamp.
   const absl::StatusOr<VersionStamp> stamp = files_.Stamp();
   if (!stamp.ok() || stamp->model_files != stamp_ || delta_changed_ || !deltas_.status().ok())
     return;
@@ -298,7 +300,7 @@ absl::Status LoadedVersion::ReadErased(Erasures& erasures) const {
   return status;
 }
 
-// What can be read is erased also while another file cannot.
+// Applies the erasure files that can be read, even if others cannot.
 absl::Status LoadedVersion::Erase() try {
   erasures_are_due_ = false;
   const auto erasures = std::make_shared<Erasures>();

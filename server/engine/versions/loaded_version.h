@@ -22,20 +22,21 @@
 
 namespace embag {
 
-// A version in memory, which follows its erasures, and its updates from either source. Its const
-// functions are thread-safe, and the others are for one thread at a time.
+// A loaded version. It keeps up with its erasures, and with its updates from delta files or from
+// the state folder. Its const functions are thread-safe, and the others are for one thread at a
+// time.
 class LoadedVersion {
  public:
   struct LoadRequest {
     const Model* predecessor = nullptr;  // As in LoadOptions.
     int versions_at_once = 1;            // Likewise.
-    // Is given the model as its files have it. A failure ends the load.
+    // Called with the model before any update is applied. An error ends the load.
     std::function<absl::Status(const Model&)> check;
     std::function<bool(uint64_t)> may_have_been;  // As in StateFolder::CheckNumber.
     int threads = 1;
     bool has_versions = false;
-    bool accept_holes = false;  // Whether a file that may be half filled is only warned of.
-    // The copy that it is to replace. It takes as many delta files as that has.
+    bool accept_holes = false;  // Only warn of a file with holes, which may be half written.
+    // The loaded copy of this version, if any. The new copy applies at least as many delta files.
     const LoadedVersion* replaced = nullptr;
   };
 
@@ -43,9 +44,9 @@ class LoadedVersion {
   LoadedVersion(ModelSource source, const KeepOptions& options);
   ~LoadedVersion();
 
-  // Loads it with its updates. Fails if a delta file is missing or cannot be read, since other
-  // replicas may have applied it; `failures` then has that file. One that does not fit the model
-  // stops every replica alike, so it shows only in `failures`.
+  // Loads the version with its updates. Fails if a delta file is missing or unreadable, since other
+  // replicas may have applied it. A delta file that does not fit the model stops every replica at
+  // the same revision, so the load succeeds. In both cases, `failures` names the file.
   absl::Status Load(const LoadRequest& request);
 
   const std::filesystem::path& path() const { return source_.path; }
@@ -56,9 +57,9 @@ class LoadedVersion {
   const Continuation& log_position() const { return log_position_; }
   // In a fold, the model's files and the delta files.
   const std::vector<std::filesystem::path>& files_read() const { return files_read_; }
-  // The delta files that it has applied.
+  // How many delta files it has applied.
   uint64_t deltas() const { return deltas_applied_; }
-  // Whether it holds what a load would give, if its files have `stamp`.
+  // Whether loading again would give the same contents, if its files now have `stamp`.
   bool IsCurrent(const VersionStamp& stamp) const {
     return stamp.model_files == stamp_ && !delta_changed_ && !erasure_withdrawn_;
   }
@@ -67,7 +68,7 @@ class LoadedVersion {
   bool has_erasures() const { return has_erasures_; }
   std::vector<LoadFailure> failures() const;
 
-  // Is quick, and returns whether ApplyDeltas has work.
+  // A quick check that returns whether ApplyDeltas has work.
   bool ScanDeltas();
   // Applies the files that have not changed between two scans, or have a number up to `trusted`,
   // in order and never past a gap or a failure.
@@ -75,7 +76,7 @@ class LoadedVersion {
   // Whether a finished delta file has been moved into place since the last call.
   bool TakeArrival() { return watch_ != nullptr && watch_->has_arrival.exchange(false); }
 
-  // Is quick, and returns whether ApplyErasures has work.
+  // A quick check that returns whether ApplyErasures has work.
   bool ScanErasures();
   void ApplyErasures();
 
@@ -118,9 +119,9 @@ class LoadedVersion {
   bool delta_is_misfit_ = false;
   int polls_until_retry_ = 0;
   std::atomic<uint64_t> deltas_applied_ = 0;
-  // The stamp of the first one applied that does not name the contents that it is for, or 0.
+  // The stamp of the first applied delta file that does not name its base contents, or 0.
   std::atomic<uint64_t> first_unbound_delta_ = 0;
-  std::atomic<bool> delta_changed_ = false;  // One that was applied.
+  std::atomic<bool> delta_changed_ = false;  // An applied delta file has changed.
 
   mutable std::mutex mutex_;  // Guards the rest.
   std::vector<LoadFailure> failures_;

@@ -21,8 +21,8 @@
 namespace embag {
 namespace {
 
-// For a loading thread, and those that it starts. On a core that calls would fill it gets a
-// quarter. With half, calls that need only half of the core queue up behind it.
+// The niceness of a loading thread and of the threads that it starts. On a core that is busy with
+// calls, loading gets a quarter of the time. With half, calls queue up even at 50% load.
 constexpr int kLoadingNiceness = 5;
 
 void LogLoaded(const LoadedVersion& version, std::chrono::duration<double> time,
@@ -49,7 +49,7 @@ void LogLoaded(const LoadedVersion& version, std::chrono::duration<double> time,
                                  gpu_bytes / 1e6, cpu_tables));
 }
 
-// A file's fault may quote an id or a key, which `embag models` shows and a log must not.
+// An error about a file may quote an id or a key. `embag models` shows those, but the log must not.
 std::string WithoutIds(std::string message) {
   for (const std::string_view lead : {"] is ", "have the key "}) {
     const size_t found = message.find(lead);
@@ -61,7 +61,7 @@ std::string WithoutIds(std::string message) {
   return message;
 }
 
-// What cannot be read is not known to be gone.
+// A folder that cannot be read may still have its files.
 bool MayHaveFiles(const absl::StatusOr<VersionStamp>& stamp) {
   return !stamp.ok() || stamp->model_files != 0;
 }
@@ -70,7 +70,7 @@ bool IsRunning(const std::future<void>& task) {
   return task.valid() && task.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
-// Without a thread to spare, the work is done all the same.
+// If no thread can be started, the work runs on this one.
 template <class Work>
 void StartTask(std::future<void>& task, const Work& work) {
   try {
@@ -121,7 +121,7 @@ ModelKeeper::Versions ModelKeeper::Served() const {
 
 absl::StatusOr<std::shared_ptr<const LoadedVersion>> ModelKeeper::VersionToFold() const {
   const Versions served = Served();
-  // A server that runs beside this may have got further, and publishing less would lose its rows.
+  // A running server may have applied more updates, and a fold with fewer would lose those rows.
   for (const LoadFailure& failure : VersionFailures()) {
     const auto folder = folders_.find(failure.version);
     if (folder == folders_.end() || folder->second.lacks_updates ||
@@ -237,7 +237,7 @@ void ModelKeeper::Scan() {
   // After the listing, so that a version that was published after a promotion does not go live.
   const absl::StatusOr<uint64_t> named = list_.ReadCurrent();
   scanned_.Update(named.status());
-  if (!scanned_.ok()) return;  // That says nothing about what was removed.
+  if (!scanned_.ok()) return;  // A failed scan does not show that anything was removed.
   named_ = *named;
   const Versions served = Served();
   std::map<uint64_t, Folder> earlier = std::exchange(folders_, {});
@@ -354,7 +354,7 @@ void ModelKeeper::Pin(VersionStates& states) const {
   }
 }
 
-// Of the versions that stay loaded, the pinned one or else the highest. 0 if there is none.
+// The pinned version, or else the highest that stays loaded. 0 if there is none.
 uint64_t ModelKeeper::WantedCurrent(const VersionStates& states) const {
   const std::vector<uint64_t> unwanted = ToUnload(states, options_.keep_versions);
   uint64_t highest = 0;
@@ -435,7 +435,7 @@ absl::Status ModelKeeper::Load(uint64_t number, Folder& folder, bool is_accepted
             return !list_.versions().contains(other) && (other < number || !list_.is_numbered());
           },
       .has_versions = list_.is_numbered(),
-      // Where nothing better can be served, sparse files must not keep the model out.
+      // If there is no other version to serve, a sparse file must not keep the model from loading.
       .accept_holes = is_accepted || has_accepted_file || (is_only_choice && !is_for_command_),
       .replaced = replaced};
 
@@ -460,7 +460,7 @@ absl::Status ModelKeeper::Load(uint64_t number, Folder& folder, bool is_accepted
   fingerprints_[number] = version->model()->fingerprint();
   folder.continues = version->continues();
   for (auto& [other, its] : folders_) CheckContinuation(other, its);
-  // A copy that serves already has no more of those delta files than this one.
+  // If the same contents are already served, reloading them loses no delta file.
   const bool serves_already = request.replaced != nullptr &&
                               request.replaced->model()->fingerprint() == fingerprints_[number];
   if (folder.held_back && !serves_already) return absl::OkStatus();
@@ -474,7 +474,7 @@ absl::Status ModelKeeper::Load(uint64_t number, Folder& folder, bool is_accepted
   for (auto& [other, its] : folders_) {
     if (other > number && its.failed_check) its.polls_until_retry = 0;
   }
-  // It may have been written during the load, to keep this very version from going live.
+  // The file `current` may have been written during the load, to keep this version from going live.
   if (!is_for_command_ && !served.empty()) named_ = list_.ReadCurrent().value_or(named_);
   served.clear();
   Swap(std::move(version));
@@ -515,7 +515,8 @@ void ModelKeeper::Swap(std::shared_ptr<LoadedVersion> added) {
   Free(dropped);
 }
 
-// Unmapping gigabytes would hold up whichever call let go last, and the next load needs the room.
+// Frees the versions on this thread. Otherwise the last call to use one would have to unmap
+// gigabytes. Waiting here also leaves the memory free for the next load.
 void ModelKeeper::Free(Versions& versions) {
   for (auto& [number, version] : versions) {
     std::shared_ptr<Model> model = std::exchange(version, nullptr)->model();

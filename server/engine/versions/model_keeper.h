@@ -25,8 +25,8 @@
 
 namespace embag {
 
-// Keeps one model in a catalog as its path on disk says: whatever changes there, it comes to serve
-// what a fresh start would, or shows a failure. For one thread at a time.
+// Keeps one model in a catalog in step with its path on disk. After any change there, it ends up
+// serving what a restart would serve, or reports a failure. For one thread at a time.
 class ModelKeeper {
  public:
   // `budget` and `catalog` must outlive it.
@@ -34,29 +34,30 @@ class ModelKeeper {
 
   const ModelSource& source() const { return source_; }
 
-  // Loads the versions that are to be kept. Without it, polls do, once the files have settled.
-  // If none loads, fails as the highest did. If one lacks a
+  // Loads the versions that are to be kept. If Start is not called, polls load them once their
+  // files have settled. If no version loads, returns the error of the highest. If a version lacks a
   // delta file, it succeeds with nothing served, and later polls wait for that file.
   absl::Status Start();
   bool IsServing() const;
 
-  // After Start, the version to fold. Fails if that lacks a delta file, or if a higher one failed
-  // for another reason than that it is an earlier fold which came too late.
+  // After Start, returns the version to fold. Fails if that version lacks a delta file. Also fails
+  // if a higher version failed to load, unless that one is an earlier fold that lacks later
+  // updates.
   absl::StatusOr<std::shared_ptr<const LoadedVersion>> VersionToFold() const;
 
-  // In place of Start, for a command: loads the version at `path` as if it had the folder `number`
-  // and the file `current` named it. With `is_accepted`, as if it had the file `accepted`.
+  // A command calls this in place of Start. It loads `path` as if it were version `number` and the
+  // file `current` named it. With `is_accepted`, it loads it as if it had the file `accepted`.
   absl::StatusOr<std::shared_ptr<const LoadedVersion>> LoadOnly(uint64_t number,
                                                                 const std::filesystem::path& path,
                                                                 bool is_accepted);
 
-  // Looks at the disk, and never waits: loading and dropping versions is left to one thread, and
-  // applying delta files to another. What fails is shown in the catalog, and tried again later.
+  // Scans the disk and never waits. One background thread loads and drops versions, and another
+  // applies delta files. Failures appear in the catalog, and are retried later.
   void Poll();
   // Between polls: starts on the delta files that DeltaEvents has seen arrive.
   void ApplyArrivals();
 
-  // Unless it is OK, it is shown as a failure, and no version is loaded or dropped.
+  // While `obstacle` is an error, it is shown as a failure, and no version is loaded or dropped.
   void SetObstacle(absl::Status obstacle);
 
   // Takes the model out of the catalog. Polls then free it, once the calls that use it have ended.
@@ -69,17 +70,20 @@ class ModelKeeper {
     VersionFiles files;
     absl::StatusOr<VersionStamp> stamp = absl::UnknownError("it has not been looked at");
     uint64_t deltas_stamp = 0;  // Of the folder deltas/ itself.
-    int unsettled_polls = 0;    // In a row, at which the stamp was new.
+    int unsettled_polls = 0;    // Consecutive polls at which the stamp had changed.
     std::optional<LoadFailure> failure;
     int polls_until_retry = 0;
-    bool failed_check = false;  // Then another version that loads may change the verdict.
-    // Of a folded file: what it continues, and why that holds it back.
+    bool failed_check = false;  // If so, it is checked again when a lower version loads.
+    // For a folded file: its origin, the origin's delta files, and why they hold it back, if they
+    // do.
     std::optional<Continuation> continues;
     std::unique_ptr<DeltaFolder> continued_deltas;
     std::optional<LoadFailure> held_back;
-    // It has updates that it cannot be served with. No lower version may be served in its place.
+    // The version has updates but cannot be served with them. No lower version may serve in its
+    // place.
     bool strands_updates = false;
-    bool lacks_updates = false;  // Its `failure` is such a reason, from the state folder.
+    // It is a fold, and the state folder cannot supply the updates since.
+    bool lacks_updates = false;
   };
   using Versions = std::map<uint64_t, std::shared_ptr<LoadedVersion>>;
 
@@ -104,7 +108,7 @@ class ModelKeeper {
 
   const ModelSource source_;
   const std::stop_token server_stop_;
-  std::stop_source stop_;  // Follows that, and also ends the loads of a model that is retired.
+  std::stop_source stop_;  // Stopped with the server, or when the model is retired.
   const std::stop_callback<std::function<void()>> pass_stop_on_;
   KeepOptions options_;
   LoadBudget& budget_;
@@ -112,12 +116,12 @@ class ModelKeeper {
 
   // These belong to `reconciling_` while it runs.
   bool started_ = true;          // Except during Start.
-  bool is_for_command_ = false;  // By LoadOnly.
+  bool is_for_command_ = false;  // Set by LoadOnly.
   VersionList list_;
   absl::Status scanned_;
-  uint64_t named_ = 0;    // By the file `current`, or 0.
+  uint64_t named_ = 0;    // The version that the file `current` names, or 0.
   uint64_t current_ = 0;  // A change also takes `mutex_`.
-  // On a shard, the version that was current last, for routers whose other shards are behind.
+  // On a shard, the previous current version. It stays loaded while other shards catch up.
   uint64_t lingering_ = 0;
   std::chrono::steady_clock::time_point lingers_until_;
   std::chrono::steady_clock::duration last_load_time_{};

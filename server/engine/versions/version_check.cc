@@ -26,7 +26,7 @@ std::string KindOfKey(const TableSchema& table) {
   return table.settings.key_type ? Name(*table.settings.key_type) : "int or text";
 }
 
-// Each thing that must stay as it is, by its name.
+// The properties of a table that a new version must keep, by name.
 std::vector<std::pair<const char*, std::string>> Promises(const TableSchema& table) {
   const TableSettings& settings = table.settings;
   const Shape& shape = table.tensor.shape;
@@ -70,8 +70,9 @@ absl::Status WithPlans(
 
 // A version and those below it, highest first, down to one that is known to pass.
 //
-// A version that suits the one before it suits all that passed before that. So it is enough to ask
-// whether those pass that it does not suit, and as a rule there are none.
+// If a version is compatible with the previous one that passed, it is compatible with all earlier
+// ones that passed. So only the versions that it conflicts with need a verdict, and usually there
+// are none.
 class Lineage {
  public:
   explicit Lineage(const KeepOptions& options) : options_(options) {}

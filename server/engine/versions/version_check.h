@@ -13,15 +13,16 @@
 
 namespace embag {
 
-// In a version's folder. That version passes.
+// A version whose folder has this file passes the check.
 inline constexpr const char* kAcceptedFile = "accepted";
 
-// What callers of `before` would suffer from `after`, as in "its width is 8, and was 4". Empty if
-// nothing. Values count only if both have a summary of them.
+// How `after` would break the callers of `before`, as in "its width is 8, and was 4". Empty if it
+// would not. Values are compared only if both tables have a summary of them.
 std::string BreakingChange(const TableSchema& before, const TableSchema& after);
 
-// "The one before it" is the highest lower version that passes, so a verdict depends on the files
-// alone. For a good version, only the headers of the lower ones are read. For one thread at a time.
+// A version is compared with the highest lower version that passes, so the verdict depends only on
+// the files. For a good version, only the headers of lower versions are read. For one thread at a
+// time.
 class VersionChecker {
  public:
   struct Subject {
@@ -44,8 +45,8 @@ class VersionChecker {
   // `options` must outlive it.
   explicit VersionChecker(const KeepOptions& options) : options_(options) {}
 
-  // Before a load: goes by the headers, and by the values if the same files were loaded before.
-  // FAILED_PRECONDITION names the table and the difference.
+  // Call it before a load. It compares the headers, and also the values if the same files were
+  // loaded before. FAILED_PRECONDITION names the table and the difference.
   absl::Status CheckFiles(const Subject& subject);
   // After the load of files that had `stamp`.
   absl::Status CheckLoaded(const Subject& subject, uint64_t stamp, const ModelSchema& model);

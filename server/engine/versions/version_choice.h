@@ -7,17 +7,18 @@
 
 namespace embag {
 
-// How long what has failed, and has not changed, is left alone.
+// Something that has failed and not changed is retried after this many polls.
 inline constexpr int kPollsBetweenTries = 12;
 
 struct VersionState {
   bool on_disk = false;  // Its folder holds model files, or may.
   bool loaded = false;
-  bool worth_trying = false;  // Its folder has settled, and holds other files than are loaded.
-  bool awaited = false;       // No lower version may be loaded in its place.
+  // Its folder has settled, and its files differ from those that are loaded.
+  bool worth_trying = false;
+  bool awaited = false;  // No lower version may be loaded in its place.
   // The file `current` names it, or it stays current until the one that is named has loaded.
   bool pinned = false;
-  bool lingers = false;  // It is not unloaded just yet, and takes no other version's place.
+  bool lingers = false;  // It stays loaded for now, and does not count toward `keep`.
 };
 
 using VersionStates = std::map<uint64_t, VersionState>;
@@ -26,8 +27,9 @@ using VersionStates = std::map<uint64_t, VersionState>;
 // up to `keep` in all.
 std::vector<uint64_t> ToTry(const VersionStates& versions, int keep);
 
-// The loaded versions that are gone from the disk, or not among the `keep` that are kept. A pinned
-// one stays. If it were all of them, the highest stays: stale answers are better than none.
+// The loaded versions that are gone from the disk, or are not among the `keep` that are kept. A
+// pinned version stays. If no version would be left, the highest stays: stale answers are better
+// than none.
 std::vector<uint64_t> ToUnload(const VersionStates& versions, int keep);
 
 }  // namespace embag

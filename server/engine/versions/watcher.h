@@ -18,11 +18,11 @@
 
 namespace embag {
 
-// Loads the server's models, and then keeps them as the disk says.
+// Loads the server's models, and then keeps them in step with the disk.
 class Watcher {
  public:
-  // `catalog` must outlive it. Unless `repository` is empty, the models in that folder come and go
-  // with it.
+  // `catalog` must outlive it. If `repository` is given, models are added and removed as that
+  // folder changes.
   Watcher(KeepOptions options, Catalog& catalog, std::filesystem::path repository = {});
 
   // Loads every model with all the cores, and opens the catalog. While one of `sources` lacks a
@@ -45,7 +45,8 @@ class Watcher {
   absl::Status repository_status_;
   LoadBudget budget_;
   std::map<std::string, ModelKeeper> keepers_;  // By the model's name, as is the next.
-  std::map<std::string, int> polls_absent_;     // From the repository.
+  // Consecutive polls that did not find it in the repository.
+  std::map<std::string, int> polls_absent_;
   std::jthread poller_;
 };
 

@@ -18,8 +18,8 @@ class Access {
   // Loads the token files that `options` name. Must outlive `watcher`.
   absl::Status Load(const RpcOptions& options, FileWatcher& watcher);
 
-  // UNAUTHENTICATED if `authorization` is not enough for `role`, and PERMISSION_DENIED if nothing
-  // would be. Thread-safe.
+  // UNAUTHENTICATED if `authorization` is not enough for `role`. PERMISSION_DENIED if the server
+  // accepts no token for that role. Thread-safe.
   absl::Status Check(Role role, std::string_view authorization) const;
 
   // Whether Check lets everyone in, and always will.

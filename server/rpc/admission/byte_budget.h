@@ -19,10 +19,11 @@ namespace embag {
 class Reservation;
 
 // The first half of the budget goes to whoever asks, without a lock. The second half is rationed,
-// so that a caller who takes all it can get does not lock the others out:
-//   - A connection gets no more of it than remains free.
-//   - A reply that has lain there unread for `patience` is cancelled when a call finds no room.
-// A call that is alone is given any amount. Thread-safe.
+// so that one greedy caller cannot lock the others out:
+//   - A connection may hold at most as many rationed bytes as are still free.
+//   - When a call finds no room, rationed replies that have been unread for `patience` are
+//     cancelled.
+// A call gets any amount if no other call is in flight. Thread-safe.
 class ByteBudget {
  public:
   ByteBudget(int64_t limit, std::chrono::duration<double> patience, LoadMetrics& metrics)
@@ -96,7 +97,7 @@ class Reservation {
   ByteBudget& budget_;
   Holder& call_;
   int64_t bytes_ = 0;
-  int64_t rationed_ = 0;  // Of `bytes_`.
+  int64_t rationed_ = 0;  // The rationed part of `bytes_`.
   std::string peer_;      // Set once any are rationed.
   std::optional<std::list<ByteBudget::Unread>::iterator> unread_;
 };

@@ -48,16 +48,16 @@ struct Backlog {
   int64_t bytes = 0;
 };
 
-// First in, first out, except that the rest of a call goes to the front. A new call that would wait
-// too long is refused on arrival, when that has cost the least and the caller has the most time
-// left to go elsewhere. Not thread-safe.
+// First in, first out, except that a resumed call goes to the front. A new call that would wait too
+// long is refused on arrival. That wastes the least work, and leaves the caller the most time to
+// try another replica. Not thread-safe.
 class JobQueue {
  public:
   JobQueue(int64_t max_jobs, int64_t max_bytes, LoadMetrics& metrics)
       : max_jobs_(max_jobs), max_bytes_(max_bytes), metrics_(metrics) {}
 
-  // UNAVAILABLE if the job is refused. `elsewhere` waits in other queues, and counts against the
-  // same bounds. If nothing waits at all, any job is taken.
+  // UNAVAILABLE if the job is refused. `elsewhere` is the backlog of other queues, which counts
+  // against the same bounds. If nothing waits at all, any job is accepted.
   absl::Status Push(const Job& job, Backlog elsewhere = {});
   Job Pop();
 

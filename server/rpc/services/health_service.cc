@@ -83,7 +83,7 @@ class HealthService::Probe {
   void OnOpened(bool ok) {
     busy_ = false;
     if (!ok) {
-      is_closed_ = true;  // gRPC reports the close only of a stream that was opened.
+      is_closed_ = true;  // gRPC reports the close only if the stream was opened.
       return;
     }
     new Probe(health_, loop_, kind_);

@@ -28,7 +28,7 @@ class RawCall {
   // Has a thread of the call's method run `work`, ahead of the calls that have not begun.
   virtual void Resume(Runnable& work) = 0;
 
-  // Room for what a method keeps until its reply, so that a usual call allocates none.
+  // Memory that a method may use until its reply, so that a typical call allocates none.
   static constexpr size_t kScratchBytes = 16 << 10;
   void* scratch() { return scratch_; }
 
@@ -47,7 +47,7 @@ enum class Cost {
 
 struct Method {
   std::string name;
-  // Sees to it that the call gets its Reply, now or later, unless it throws std::bad_alloc. Called
+  // Makes sure that the call gets its Reply, now or later, unless it throws std::bad_alloc. Called
   // on many threads at once. It may block.
   std::function<void(RawCall& call)> answer;
   Cost cost = Cost::kUnknown;

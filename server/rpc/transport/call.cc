@@ -34,7 +34,7 @@ bool IsTraceparent(std::string_view text) {
 
 Caller CallerOf(const grpc::ServerContext& context, const std::stop_source& gone) {
   Caller caller{.gone = gone.get_token()};
-  // gRPC's end of time is the clock's, and anything nearly as far would overflow the other clock.
+  // Without a deadline gRPC gives the clock's maximum, which would overflow the steady clock.
   const auto left = context.deadline() - std::chrono::system_clock::now();
   if (left < std::chrono::years(10)) caller.deadline = Caller::Clock::now() + left;
   const auto& metadata = context.client_metadata();
@@ -70,7 +70,7 @@ class Call : Runnable, Refusable, RawCall, Reservation::Holder {
   virtual void Begin() = 0;
   virtual void Send(const absl::StatusOr<grpc::ByteBuffer>& reply) = 0;
 
-  // Takes `request_` on its way to Send.
+  // Admits `request_` and queues it. Every path ends in Send.
   void Arrive() {
     Enter();
     const auto bytes = static_cast<int64_t>(request_.Length());
@@ -109,7 +109,7 @@ class Call : Runnable, Refusable, RawCall, Reservation::Holder {
 
   void OnOpened(bool ok) {
     if (!ok) {
-      delete this;  // gRPC reports the close only of a call that was opened.
+      delete this;  // gRPC reports the close only if the call was opened.
       return;
     }
     AcceptCalls(endpoint_, loop_, executor_);

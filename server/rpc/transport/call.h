@@ -5,8 +5,8 @@
 
 namespace embag {
 
-// Answers calls of `endpoint` that come to `loop`, on the threads of `executor`, until the server
-// shuts down. Each use lets one more call be picked up at the same moment.
+// Answers the calls of `endpoint` that arrive at `loop`, on the threads of `executor`, until the
+// server shuts down. Calling it again lets one more call be accepted at the same moment.
 //
 // Every message of a stream is let in, queued, counted and answered as a unary call is. The next is
 // not read before its reply has been sent, and the first failure ends the stream.

@@ -56,7 +56,7 @@ class RawService {
   const std::unique_ptr<grpc::Service> service_;
 };
 
-// What the calls of one role share. Those of one lane take nothing from those of another.
+// What the calls of one role share. Readers and admins have separate budgets.
 struct Lane {
   const Access& access;
   const Role role;

@@ -13,7 +13,7 @@ namespace embag {
 // event must be short. Thread-safe.
 class EventLoop {
  public:
-  // Held by whatever may still start an operation, which a queue that is shut down would not take.
+  // Held by anything that may still start an operation, since a queue rejects those after shutdown.
   class Hold {
    public:
     explicit Hold(EventLoop& loop) : holds_(loop.holds_) { holds_.Begin(); }
@@ -31,7 +31,7 @@ class EventLoop {
 
   // Waits on the network for an event, and fires it. False once the loop has stopped.
   bool FireNext();
-  // The same, but only looks. False if it finds none.
+  // Fires an event if one is ready, without waiting. False if there is none.
   bool FireReady();
 
   // Waits until no Hold is left, so shut the server down first, and keep polling meanwhile.

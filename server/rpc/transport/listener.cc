@@ -21,8 +21,8 @@ namespace embag {
 namespace {
 
 constexpr int kMaxReflectionThreads = 32;  // Each of its streams takes one.
-// For the last replies to arrive. gRPC would wait for idle clients to acknowledge its goodbye,
-// which some take seconds to do.
+// Time for the last replies to arrive. Without a limit, gRPC would wait for idle clients to
+// acknowledge its GOAWAY, which takes some of them seconds.
 constexpr auto kGoodbye = std::chrono::milliseconds(250);
 
 // Once it is linked in, gRPC gives reflection to every server.
@@ -63,8 +63,8 @@ void Configure(grpc::ServerBuilder& builder, const Listener::Options& options) {
   if (options.services.empty()) builder.SetOption(std::make_unique<WithoutReflection>());
 }
 
-// gRPC aborts if it cannot start its threads. These fail in an ordinary way, and leave their stacks
-// for gRPC's to use.
+// gRPC aborts if it cannot start its threads. So start some here first, where a failure can be
+// reported. gRPC's threads then reuse their stacks.
 absl::Status CheckThreadsCanStart() try {
   std::array<std::jthread, 4> threads;
   for (std::jthread& thread : threads) thread = std::jthread([] {});

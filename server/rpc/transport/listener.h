@@ -22,7 +22,7 @@ namespace embag {
 class Listener {
  public:
   struct Options {
-    std::string flag;  // That gave the address.
+    std::string flag;  // The flag that gave the address.
     std::string address;
     std::shared_ptr<grpc::ServerCredentials> credentials = grpc::InsecureServerCredentials();
     std::vector<grpc::Service*> services;  // If there are any, reflection is on too.
@@ -38,8 +38,8 @@ class Listener {
 
   // After a failure nothing is left to close.
   absl::Status Open(const Options& options);
-  // For callers who are still sending. A call that crosses Close's goodbye would end as CANCELLED,
-  // which no one retries, while one on a connection that is cut ends as UNAVAILABLE.
+  // Call it before Close if callers are still sending. A call that races with Close's GOAWAY ends
+  // as CANCELLED, which no client retries. A call on a cut connection ends as UNAVAILABLE.
   void CutConnections();
   // Ends all connections and their calls at once. Thread-safe, also before Open.
   void DropConnections();
@@ -48,7 +48,7 @@ class Listener {
   // Closes the connections, and waits until every call has ended.
   void Close();
 
-  // With the port that was picked.
+  // Includes the port that was picked.
   const std::string& address() const { return acceptor_.address(); }
   HealthService& health() { return health_; }
   std::deque<EventLoop>& loops() { return loops_; }

@@ -12,9 +12,11 @@ namespace {
 constexpr int kJobsAfterOverlap = 64;
 // So that a flood of calls to refuse leaves time for those that were let in.
 constexpr int kMostEventsBetweenJobs = 64;
-// While no backlog is known. To look for one before every job would add 5% to a small call.
+// How often to look for a backlog while none is known. Looking before every job would add 5% to a
+// small call.
 constexpr unsigned kJobsPerLook = 4;
-// A group that always has jobs of its own must not leave older ones behind another's long calls.
+// A group that always has jobs of its own still compares this often, so that older jobs do not wait
+// behind another group's long calls.
 constexpr unsigned kOwnJobsPerComparison = 16;
 
 // While a thread fires the events of a group's loop: that group, and the jobs that they submit.
@@ -101,7 +103,7 @@ bool ThreadGroup::NeedsStandIn(const Job& job) const {
 ThreadGroup* ThreadGroup::FindGroupToHelp() {
   if (others_.empty() || !HasFreeThread()) return nullptr;
   if (!jobs_.empty() && ++own_jobs_ % kOwnJobsPerComparison != 0) return nullptr;
-  // Before looking, so that a backlog which this look misses finds the mark.
+  // Set before looking, so that a backlog that arrives just afterwards wakes this group.
   if (jobs_.empty() && !is_idle_) is_idle_ = true;
   for (size_t i = 0; i < others_.size(); ++i) {
     ThreadGroup* other = others_[next_other_++ % others_.size()];

@@ -53,7 +53,7 @@ class ThreadGroup final : public Executor {
   };
 
   void Work();
-  // Each of these gives up the lock while it works.
+  // Each of these releases the lock while it works.
   void RunOwnJob(Lock& lock);
   void RunJobOf(ThreadGroup& busy, Lock& lock);
   void Poll(Lock& lock);
@@ -65,7 +65,7 @@ class ThreadGroup final : public Executor {
   ThreadGroup* FindGroupToHelp();
   void PublishAndUnlock(Lock& lock);
 
-  // These must not have it.
+  // These must be called without the lock.
   void FireReadyEvents(int misses);
   void WakeIdleGroup();
   std::optional<Job> PopIfOlderThan(Caller::Clock::time_point arrival);
@@ -77,7 +77,8 @@ class ThreadGroup final : public Executor {
 
   // What the other groups read without the lock. A job that starts at once changes neither.
   alignas(64) std::atomic<PackedBacklog> backlog_{PackedBacklog{0, 0}};
-  alignas(64) std::atomic<bool> is_idle_ = false;  // It was, and has not been woken since.
+  // The group went idle, and has not been woken since.
+  alignas(64) std::atomic<bool> is_idle_ = false;
 
   alignas(64) std::mutex mutex_;  // Guards the rest.
   JobQueue jobs_;

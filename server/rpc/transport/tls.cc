@@ -34,7 +34,7 @@ OpenSslPtr<BIO> ReaderOf(const std::string& text) {
   return {BIO_new_mem_buf(text.c_str(), -1), BIO_vfree};
 }
 
-// Without one, OpenSSL would ask on the terminal for the password of an encrypted key.
+// Without this callback, OpenSSL would ask on the terminal for the password of an encrypted key.
 int NoPassword(char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) { return -1; }
 
 absl::Status RefusedByOpenSsl() {
@@ -111,8 +111,8 @@ struct EmptyCredentials : Base {
   EmptyCredentials() requires(!std::is_abstract_v<Base>) : Base(nullptr) {}
 };
 
-// gRPC's C++ credentials either never change, or take whatever their files come to hold. Its C
-// interface asks before each handshake.
+// gRPC's C++ credentials either never change, or load their files without any check. Its C
+// interface asks us before each handshake.
 class ReplaceableCredentials final : public EmptyCredentials<> {
  public:
   explicit ReplaceableCredentials(grpc_ssl_client_certificate_request_type clients)

@@ -24,9 +24,9 @@ using AnyCall = std::variant<
 // end. After an error the outputs, if allocated, hold nothing of use. Once `caller` no longer wants
 // the answer, a call stops within milliseconds and says why.
 //
-// Run finishes the usual call before it returns. A call that must wait is finished later, and keeps
-// no thread meanwhile. If Run throws std::bad_alloc the call is finished for it, so it must not
-// throw once it has finished the call or handed `responder` on.
+// Run usually finishes the call before it returns. A call that must wait is finished later, and
+// holds no thread meanwhile. If Run throws std::bad_alloc, its caller finishes the call. So Run
+// must not throw once it has finished the call or handed `responder` on.
 class Backend {
  public:
   explicit Backend(const Limits& limits) : limits_(limits) {}

@@ -25,7 +25,8 @@ class CompletionQueue;
 
 namespace embag {
 
-// Counts memory besides the request and the reply against the server's budget, or refuses it.
+// Charges the server's budget for memory other than the request and the reply. Fails if there is no
+// room.
 using ReserveBytes = std::function<absl::Status(int64_t)>;
 
 // Who sent a call, and for how long its answer is wanted.
@@ -39,7 +40,7 @@ struct Caller {
   std::stop_token gone;  // Stopped on cancellation, deadline or disconnection.
   ReserveBytes reserve_bytes = [](int64_t) { return absl::OkStatus(); };
   std::optional<ExpectedShare> share;  // Set if the caller is a router.
-  // The threads of this call poll it, and fire its tags as Events. A router calls shards on it.
+  // A router calls shards on this queue. The call's threads poll it, and fire its tags as Events.
   grpc::CompletionQueue* queue = nullptr;
   mutable CallRecord record;
 
@@ -98,8 +99,8 @@ class OutputAllocator {
   ~OutputAllocator() = default;
 };
 
-// Takes the answer to one call, now or later. The request, the Caller and the Responder stay valid
-// until Finish, and not a moment longer. Any thread may use it, but only one at a time.
+// Takes the answer to one call, now or later. The request, the Caller and the Responder are valid
+// only until Finish. Any thread may use it, but only one at a time.
 class Responder : public OutputAllocator {
  public:
   // Says that nothing reads the request any more, so its memory may go.
@@ -108,9 +109,9 @@ class Responder : public OutputAllocator {
   // Ends the call. It must be called exactly once, also when the caller has gone.
   virtual void Finish(absl::StatusOr<Answer> answer) = 0;
 
-  // Has a call thread run `work`, which follows a wait, ahead of the calls that have not begun. It
-  // is never refused. The responder now belongs to `work`, which may start before this returns. If
-  // `work` throws std::bad_alloc the call is finished for it, as in Backend::Run.
+  // After a wait, runs `work` on a call thread, ahead of the calls that have not begun. It is never
+  // refused. The responder now belongs to `work`, which may start before Resume returns. If `work`
+  // throws std::bad_alloc, the call is finished with an error, as in Backend::Run.
   virtual void Resume(std::function<void()> work) = 0;
 
  protected:

@@ -17,10 +17,10 @@ struct Limits {
   int64_t max_reply_bytes = int64_t{256} << 20;  // Of tensor data.
   int64_t max_read_bytes = int64_t{16} << 30;    // Of stored rows.
   int64_t max_features = 4096;                   // Also of reductions, and of updates.
-  int64_t max_keys = 2'000'000;  // Of text; each takes about 32 bytes while its call runs.
+  int64_t max_keys = 2'000'000;  // Text keys. Each takes about 32 bytes while its call runs.
   int max_rank = 8;
 
-  // Wide enough for a shard's part in any call that a router with these limits accepts.
+  // Limits that admit a shard's part of any call that a router with these limits accepts.
   Limits ForShard() const;
 
   absl::Status CheckRequestBytes(int64_t bytes) const;

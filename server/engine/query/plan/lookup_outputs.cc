@@ -22,7 +22,7 @@ bool GivesIntegers(const FeaturePlan& feature) {
          !feature.call->normalize;
 }
 
-// Such tables hold ids and counts, for which a near value is a wrong one.
+// Integer tables hold ids and counts, so a rounded value is a wrong value.
 template <class Output>
 absl::Status CheckIntegersAreExact(const FeaturePlan& feature, const PoolOutput& out) {
   const bool pooled_in_double = PoolAccumulator(feature.table->layout) == DataType::kFloat64;

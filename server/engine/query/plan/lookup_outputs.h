@@ -19,9 +19,9 @@ namespace embag {
 absl::Status PoolIntoOutputs(const LookupCall& call, const LookupPlan& plan,
                              std::span<PoolTask> tasks, absl::FunctionRef<absl::Status()> pool);
 
-// Ends a lookup whose `tasks` have run, and which is not a shard's part of one. OUT_OF_RANGE if a
-// table's integers were rounded. Else pads its sequences, and adds it to its tables' totals, with
-// each feature's `missing`.
+// Ends a lookup whose `tasks` have run. Do not call it for a shard's part of a lookup. OUT_OF_RANGE
+// if a table's integers were rounded. Otherwise it pads the sequences, and adds the lookup and each
+// feature's `missing` to the tables' counters.
 absl::Status FinishLookup(const LookupPlan& plan, std::span<const PoolTask> tasks,
                           std::span<const uint32_t> missing);
 

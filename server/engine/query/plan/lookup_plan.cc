@@ -168,7 +168,7 @@ absl::StatusOr<Shape> ConcatShape(std::span<const FeaturePlan> features) {
   return Shape{first_unshared->bags, width};
 }
 
-// The router has left the padding out, and is the one to round.
+// For a shard: the router has already removed the padding, and does the rounding itself.
 void AdaptToShare(LookupPlan& plan) {
   for (size_t i = 0; i < plan.features.size(); ++i) {
     plan.features[i].padding_id.reset();

@@ -1,5 +1,5 @@
-// Checks all of a lookup but the values of its ids, fills in named features, and cuts sequences.
-// Only that last step allocates in proportion to the ids.
+// Checks a lookup, except for the values of its ids. Also fills in named features and cuts
+// sequences. Only cutting sequences allocates in proportion to the ids.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ namespace embag {
 // A feature whose fields agree with one another and with its table, and whose settings have been
 // completed from the named feature's and the table's.
 struct FeaturePlan {
-  const FeatureCall* call = nullptr;  // As if it had been spelled out, and cut, by the caller.
+  const FeatureCall* call = nullptr;  // The feature with its name resolved and its sequence cut.
   const TableSchema* table = nullptr;
   Pooling pooling = Pooling::kSum;
   std::optional<int64_t> padding_id;
@@ -38,7 +38,7 @@ struct FeaturePlan {
 struct LookupPlan {
   std::vector<FeaturePlan> features;
   std::vector<MutableTensorView> outputs;  // Types and shapes; no memory yet.
-  // Null, or a place for each feature, in which those with a name or a sequence are rewritten.
+  // Holds the rewritten copies of features that have a name or a sequence. Null if there are none.
   std::unique_ptr<FeatureCall[]> rewritten;
 };
 

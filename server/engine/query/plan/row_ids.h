@@ -15,8 +15,8 @@ namespace embag {
 // INVALID_ARGUMENT unless `table` takes the kind of id or key that `named` holds.
 absl::Status CheckKindOfIds(const RowIds& named, const TableSchema& table);
 
-// For a call that does not say. Keys that training never saw are everyday traffic, while a bad row
-// number is a fault.
+// The default for a call that does not set on_missing. Unknown keys are normal traffic, while a bad
+// row number is a bug.
 inline OnMissing DeclaredOnMissing(const TableSchema& table) {
   return table.settings.on_missing.value_or(table.keyed ? OnMissing::kSkip : OnMissing::kError);
 }
@@ -35,7 +35,8 @@ inline int64_t NumberAt(const TableSchema& table, const RowIds& named, size_t po
   return table.hashes_ids ? HashedRow(table, named, position) : IdAt(named, position);
 }
 
-// All of those numbers. Unless they are the ids, they are kept in `room`, which has RoomFor places.
+// NumberAt for every position. The result is the ids themselves or `room`, which has RoomFor
+// entries.
 std::span<const int64_t> AsNumbers(const TableSchema& table, const RowIds& named,
                                    std::span<int64_t> room);
 inline size_t RoomFor(const TableSchema& table, const RowIds& named) {

@@ -77,7 +77,7 @@ absl::StatusOr<QueryRows> PlanRows(const std::optional<api::Rows>& rows, const c
                                    std::span<const uint32_t> lengths, const char* lengths_name,
                                    const ScorePlan& plan) {
   const RowIds named = rows ? RowsOf(*rows) : RowIds{};
-  // A shard's schema expects rows in place of what FarmHash takes. The router has checked those.
+  // Under FarmHash, a shard skips this check: the router has already made it.
   if (plan.table->hashes_ids || plan.table->settings.id_mapping != IdMapping::kFarmHash) {
     EMBAG_RETURN_IF_ERROR(Annotate(name, InTable(*plan.table, CheckKindOfIds(named, *plan.table))));
   }

@@ -1,4 +1,4 @@
-// Checks all of a Score but the values of its ids, and makes its query vectors.
+// Checks a Score, except for the values of its ids, and makes its query vectors.
 #pragma once
 
 #include <cstdint>
@@ -48,7 +48,7 @@ struct ScorePlan {
   QueryRows exclude;
   OnMissing on_missing = OnMissing::kError;
   int64_t most_results = 0;  // Of all queries.
-  int64_t reply_bytes = 0;   // At most, but for the keys' text.
+  int64_t reply_bytes = 0;   // An upper bound, without the keys' text.
 };
 
 // `table` is the call's, and has `table_rows` here. The plan points into `call` and `model`.
@@ -70,7 +70,8 @@ absl::Status RefuseMissingCandidate(const ScorePlan& plan, int64_t position);
 // part.
 void CountScores(const ScorePlan& plan, int64_t missing);
 
-// Holds the text of the results' keys, which no plan can foresee, to the limits as it grows.
+// Checks the text of the results' keys against the limits as it grows, since a plan cannot know its
+// size.
 class KeyTextBudget {
  public:
   // All must outlive it.

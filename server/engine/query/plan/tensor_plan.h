@@ -1,5 +1,5 @@
-// The checks of the calls that work on one table as a tensor, wherever its rows are. `rows` is the
-// number that the call can see: a shard's share, or the keys at one revision.
+// Checks the calls that work on one table as a tensor, wherever its rows are. `rows` is the number
+// of rows that the call can see: a shard's share, or the keys at one revision.
 #pragma once
 
 #include <cstdint>
@@ -41,8 +41,8 @@ absl::StatusOr<std::vector<MutableTensorView>> PlanReductions(const ReduceRowsCa
                                                               const TableSchema& table,
                                                               int64_t rows, const Limits& limits);
 
-// Makes a reduction along the first axis out of its `parts`. Each is a result like `out`, over as
-// many rows as `counts` says, which is not 0.
+// Combines the `parts` of a reduction along the first axis. Each part has the shape and type of
+// `out`, and covers the number of rows in `counts`, which is not 0.
 absl::Status CombineReductions(Reduction reduction, std::span<const RowAddress> parts,
                                std::span<const int64_t> counts, const MutableTensorView& out,
                                const Context& context);

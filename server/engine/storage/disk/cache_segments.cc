@@ -10,7 +10,7 @@
 namespace embag {
 namespace {
 
-// The cache keeps one spare, so there should be many. But a row must fit in one.
+// The cache keeps one segment spare, so segments should be small. But a row must fit in one.
 int64_t SegmentBytesFor(int64_t most_bytes) {
   const int64_t least = std::clamp<int64_t>(most_bytes / 4, 64, 64 << 10);
   const auto bytes = static_cast<uint64_t>(std::clamp(most_bytes / 128, least, kHugePageBytes));
@@ -24,7 +24,7 @@ CacheSegments::CacheSegments(int64_t most_bytes)
   const int64_t bytes = count_ * segment_bytes_;
   range_ = MapMemory(bytes, MAP_NORESERVE).value_or(nullptr);
   if (range_ == nullptr) throw std::bad_alloc();
-  // A huge page would make resident the segments around one that is in use.
+  // A huge page would also make the neighbours of a used segment resident.
   if (segment_bytes_ < kHugePageBytes) madvise(start(), bytes, MADV_NOHUGEPAGE);
   for (int64_t i = count_; i-- > 0;) free_.push_back(start() + i * segment_bytes_);
 }

@@ -25,7 +25,7 @@ class CacheSegments {
   int64_t segment_bytes() const { return segment_bytes_; }
   int64_t used_bytes() const { return used_bytes_; }
 
-  // There must be one left.
+  // At least one segment must be free.
   std::shared_ptr<std::byte> Take();
 
  private:
@@ -33,7 +33,7 @@ class CacheSegments {
   const int64_t count_;
   TableMemory range_;
   std::atomic<int64_t> used_bytes_ = 0;
-  std::mutex mutex_;  // Guards the next.
+  std::mutex mutex_;  // Guards `free_`.
   std::vector<std::byte*> free_;
 };
 

@@ -15,20 +15,20 @@ namespace embag {
 struct DiskOptions {
   int64_t memory_limit_bytes = 0;
   int64_t cache_limit_bytes = INT64_MAX;
-  bool takes_all_tables = false;  // Also those that would fit in memory.
-  bool trusts_checksums = false;  // Then a table that declares one is not read at the load.
+  bool takes_all_tables = false;  // Even tables that would fit in memory stay on disk.
+  bool trusts_checksums = false;  // A table that declares a checksum is not read during the load.
   int streaming_threads = 2;
   WaitingCalls::Limits waiting;
   DiskReader::Options reader;
 };
 
-// What the tables that stay in their files share. Thread-safe. It must outlive the models.
+// What all tables on disk share. Thread-safe. It must outlive the models.
 struct Disk {
   explicit Disk(const DiskOptions& given) : options(given) {}
 
   const DiskOptions options;
   HostMemory memory{options.memory_limit_bytes, [this] { cache.Shrink(); }};
-  std::mutex placing;  // Held from asking what is free in `memory` to taking it.
+  std::mutex placing;  // Held from checking what is free in `memory` until taking it.
   RowCache cache{memory, options.cache_limit_bytes};
   WaitingCalls waiting{options.waiting};
   DiskReader reader{options.reader, waiting};

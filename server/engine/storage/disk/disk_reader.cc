@@ -71,7 +71,7 @@ absl::Status DiskReader::Read(ReadBatch batch, Waiter waiter, Clock::time_point 
   Lane& lane = uses_aio ? aio_ : plain_;
   std::erase_if(lane.jobs, [](const auto& other) { return other->has_failed.load(); });
 
-  // Short jobs overtake long ones, so only one of a like size tells how long this will wait.
+  // Short jobs overtake long ones, so the wait is estimated from a job of similar size.
   const auto like = std::ranges::find_if(lane.jobs, [&](const auto& other) {
     return other->batch.pieces.size() <= 2 * job->batch.pieces.size();
   });
@@ -89,14 +89,14 @@ absl::Status DiskReader::Read(ReadBatch batch, Waiter waiter, Clock::time_point 
     return status;
   };
   lane.jobs.push_back(job);
-  job->has_failed = true;  // Until it has a waiter, in case that is refused or throws.
+  job->has_failed = true;  // Stays set if Begin refuses the waiter or throws.
   EMBAG_RETURN_IF_ERROR(waiting_.Begin(job, std::move(waiter)));
   job->has_failed = false;
   lane.job_arrived.notify_one();
   return absl::OkStatus();
 }
 
-// A job with no read in flight is only waiting for its turn, as long as others get results.
+// A job with no read in flight is waiting for its turn. It is not stuck while other jobs progress.
 absl::Status DiskReader::CheckProgress(const Job& job, const Lane& lane) {
   Clock::time_point last = job.last_change;
   if (job.unread == job.unstarted()) last = std::max(last, lane.last_result.load());

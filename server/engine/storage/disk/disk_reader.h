@@ -32,10 +32,10 @@ struct ReadBatch {
     std::span<std::byte> to;
   };
 
-  // Not empty. Those of one table are together, in the order of their offsets.
+  // Not empty. The pieces of one table are adjacent, in the order of their offsets.
   std::vector<Piece> pieces;
   std::vector<std::shared_ptr<const TableFile>> files;
-  // Behind the pieces. Reads may still come in after a wait has been given up.
+  // The memory that the pieces point into. Reads may still land after the caller has given up.
   std::shared_ptr<std::byte[]> memory;
 };
 
@@ -46,9 +46,9 @@ class DiskReader {
 
   struct Options {
     int aio_threads = 1;
-    int aio_depth = 128;  // Of each.
+    int aio_depth = 128;  // Reads in flight on each of those threads.
     int plain_threads = 32;
-    // A batch fails once none of its reads has come back for so long.
+    // A batch fails if none of its reads completes for this long.
     Clock::duration patience = std::chrono::seconds(10);
     std::function<absl::StatusOr<std::unique_ptr<ReadQueue>>(int depth)> new_aio_queue =
         NewAioQueue;
@@ -65,11 +65,12 @@ class DiskReader {
   DiskReader(Options options, WaitingCalls& waiting)
       : options_(std::move(options)), waiting_(waiting) {}
 
-  // Starts the threads that will read `file`, and says how they do, for the log.
+  // Starts the threads that will read `file`. Returns the read method, for the log.
   absl::StatusOr<std::string> PrepareFor(const OpenFile& file);
 
-  // Ends the wait once all pieces are in place and checked, or with UNAVAILABLE. It refuses a call,
-  // and begins no wait, if too many wait or the disk is too busy for `deadline`.
+  // Starts reading. The wait ends once all pieces are read and checked, or with UNAVAILABLE.
+  // Returns an error, and never calls `waiter`, if too many calls wait or the disk is too busy for
+  // `deadline`.
   absl::Status Read(ReadBatch batch, Waiter waiter,
                     Clock::time_point deadline = Clock::time_point::max());
 
@@ -78,7 +79,7 @@ class DiskReader {
  private:
   struct Job;
   struct Slot;
-  // Threads that read in one way.
+  // The threads of one read method, AIO or plain, and their jobs.
   struct Lane {
     std::deque<std::shared_ptr<Job>> jobs;  // With pieces still to start, oldest first.
     unsigned turns = 0;

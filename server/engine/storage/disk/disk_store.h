@@ -18,9 +18,9 @@ namespace embag {
 
 // Rows that stay in the model's file.
 //
-// No memory is behind the address of such a row: a RowFetch or a RowStream replaces it with that of
-// a copy. The file is never written. So a row that is written gets a *patch* in memory, and the
-// rows of inserted keys are in memory as in any store.
+// The address of such a row points to no memory: a RowFetch or a RowStream replaces it with the
+// address of a copy. The file is never written. An updated row gets a *patch*, which is a copy in
+// memory. The rows of inserted keys are in memory, as in any store.
 class DiskStore final : public RowStore {
  public:
   // A call holds at least eight rows at once.
@@ -32,7 +32,7 @@ class DiskStore final : public RowStore {
     Shard shard;
     // On a shard of a keyed table, an int64_t for each row: its number in the file.
     TableMemory file_rows;
-    int64_t bytes = 0;  // Of that, and of the checksums.
+    int64_t bytes = 0;  // The memory of `file_rows` and of the checksums.
   };
 
   // `loaded` has at least one row, and no memory for its rows.
@@ -55,7 +55,7 @@ class DiskStore final : public RowStore {
   static RowAddress AddressOf(int64_t key) { return reinterpret_cast<RowAddress>(key); }
   bool IsInFile(RowAddress row) const { return keys_.Has(KeyOf(row)); }
   int64_t FileOffsetOf(int64_t key) const;
-  // Gives each of `rows` that has a patch the address of that.
+  // Points each of `rows` that has a patch at that patch.
   void Patch(std::span<RowAddress> rows) const;
 
   absl::Status ReserveWrites(const WriteCounts& rows, HostMemory& for_indexes) override;
@@ -78,8 +78,9 @@ class DiskStore final : public RowStore {
                           int64_t depth, const MutableTensorView& out,
                           const Context& context) const;
 
-  // The two steps of moving the table into `memory`, which has file_bytes(). The second is like a
-  // write, and this store must get no later updates than it has got room for.
+  // Moving the table into memory takes these two steps. `memory` has file_bytes(). ContinueIn
+  // counts as a write. Afterwards this store may get only the updates that it has already reserved
+  // room for.
   absl::Status ReadInto(const TableMemory& memory, const Context& context) const;
   std::shared_ptr<RowStore> ContinueIn(TableMemory memory) const;
 
@@ -92,9 +93,10 @@ class DiskStore final : public RowStore {
   const RowCache::Table keys_;
   const std::shared_ptr<RowStore> patches_;
   int64_t patch_count_ = 0;
-  std::vector<std::byte> zeros_;  // The one patch of all erased rows.
-  std::shared_ptr<KeyIndex>
-      patch_index_;  // From a row's key to 0 for that, or else to 1 + its number in `patches_`.
+  std::vector<std::byte>
+      zeros_;  // The one patch of all erased rows.
+               // Maps a row's key to 0 for `zeros_`, or else to 1 + the row's number in `patches_`.
+  std::shared_ptr<KeyIndex> patch_index_;
   Published<KeyIndex> published_patch_index_;
   std::atomic<int64_t> patch_index_bytes_ = 0;
 };

@@ -10,8 +10,8 @@
 
 namespace embag {
 
-// How often each key has missed the cache of late: a count-min sketch of 4-bit counters. All are
-// halved over twice as many misses as the cache has rows. Not thread-safe.
+// How often each key has recently missed the cache: a count-min sketch of 4-bit counters. Each
+// counter is halved once in every 2 * cache_rows misses. Not thread-safe.
 class MissCounts {
  public:
   static int64_t BytesFor(int64_t cache_rows) { return 8 * WordsFor(cache_rows); }

@@ -20,9 +20,9 @@ class AioQueue final : public ReadQueue {
 
   void Run(std::span<FileRead* const> reads, std::vector<FileRead*>& finished) override {
     Submit(reads, finished);
-    // Calls that arrive meanwhile wait for this, if the disk is slower still.
+    // The timeout bounds how long a slow disk keeps this thread from starting new reads.
     timespec patience{.tv_sec = 0, .tv_nsec = finished.empty() ? 250'000 : 0};
-    // Starting reads costs less in batches, so it waits for some to end.
+    // Submitting reads in batches is cheaper, so wait for a quarter of them to complete.
     const int count =
         io_getevents(context_, in_flight_ / 4 + 1, depth(), events_.data(), &patience);
     in_flight_ -= std::max(count, 0);

@@ -1,4 +1,4 @@
-// The one place where a server reads rows from a disk, and so where tests put faults.
+// The only place where the server reads rows from a disk. Tests inject faults here.
 #pragma once
 
 #include <cstddef>
@@ -24,10 +24,10 @@ class ReadQueue {
  public:
   virtual ~ReadQueue() = default;
 
-  // How many there may be.
+  // The most reads that may be in flight.
   virtual int depth() const = 0;
-  // Starts `reads`, and adds to `finished` those that have ended, of this call or an earlier one.
-  // It waits a little for the first, and may return without any.
+  // Starts `reads`, and adds to `finished` the reads that have completed, including earlier ones.
+  // Waits briefly for a completion, and may return without any.
   virtual void Run(std::span<FileRead* const> reads, std::vector<FileRead*>& finished) = 0;
 };
 

@@ -11,7 +11,8 @@
 namespace embag {
 namespace {
 
-// These two come closest to the best fixed set of rows; see tests/bench/cache_bench.cc.
+// With these, the hit rate is closest to that of the best fixed set of rows; see
+// tests/bench/cache_bench.cc.
 constexpr uint64_t kMissesToEnter = 3;
 constexpr uint8_t kMostUses = 7;
 
@@ -35,15 +36,15 @@ class Erasing {
 
 }  // namespace
 
-// A segment may be read under the pins of the epoch in which it was dropped, and of earlier ones.
-// Each of those keeps the next alive, and so keeps the segment.
+// A dropped segment may still be read by calls that pinned its epoch or an earlier one. Each epoch
+// keeps the next alive, so all those pins keep the segment alive.
 struct RowCache::Epoch {
   std::shared_ptr<const KeyIndex> index;
   std::vector<std::shared_ptr<std::byte>> dropped;
   std::shared_ptr<const Epoch> next;
 };
 
-// Its row follows it.
+// The header of a cached row. The row's bytes follow it.
 struct RowCache::Entry {
   RowAddress row() const { return reinterpret_cast<RowAddress>(this + 1); }
 
@@ -72,8 +73,8 @@ void RowCache::Find(const Pin& pin, std::span<const int64_t> keys,
     rows[i] = places[i] == KeyIndex::kAbsent ? nullptr : first_row + (places[i] << shift);
   }
   if (erasures % 2 == 0 && erasures == erasures_.load(std::memory_order_relaxed)) return;
-  // A key that has just taken another's slot may have got that one's row. To look at every entry
-  // always would cost a memory access for each row.
+  // Keys were erased meanwhile, so a key may have found the previous row of a reused slot. Checking
+  // on every Find would cost a memory access for each row.
   for (size_t i = 0; i < keys.size(); ++i) {
     if (KeyOf(rows[i]) != keys[i]) rows[i] = nullptr;
   }
@@ -107,7 +108,7 @@ void RowCache::Offer(std::span<const Row> rows) {
 void RowCache::Insert(std::span<const Row> rows) {
   const std::lock_guard lock(writing_);
   for (const Row& row : rows) {
-    // They have no callers yet, and must outlast the rows of the version that has.
+    // These rows have had no hits yet. The high count makes them outlast the old version's rows.
     while (!Admit(row, kMostUses) && segments_.used_bytes() > LogBytes()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
@@ -135,7 +136,7 @@ void RowCache::ForEachEntry(const Segment& segment, const auto& visit) const {
   }
 }
 
-// The spare ones take the rows that are kept, while calls still read the segments that they left.
+// Some segments stay spare. Kept rows move there while calls still read the dropped segments.
 int64_t RowCache::MostSegments() const {
   const int64_t fitting = (limit_bytes() - index_bytes_) / segments_.segment_bytes();
   return fitting - std::max<int64_t>(fitting / 64, 1);
@@ -267,7 +268,7 @@ void RowCache::Resize() {
 
   ShrinkTo(limit_bytes() - index_bytes_ - IndexBytes(rows), rows);
   const auto index = KeyIndex::Create(rows, HostMemory::Unlimited(), index_.get());
-  if (!index.ok()) return;  // The old one serves on.
+  if (!index.ok()) return;  // The old index stays in use.
   misses_ = MissCounts(rows);
   index_ = *index;
   most_rows_ = rows;

@@ -46,17 +46,18 @@ class RowCache {
     std::span<const std::byte> bytes;
   };
 
-  // It takes what `memory`, which must outlive it, has free, but at most `most_bytes`.
+  // The cache uses what `memory` has free, but at most `most_bytes`. `memory` must outlive it.
   RowCache(const HostMemory& memory, int64_t most_bytes);
 
   Pin NewPin() const { return epoch_.Get(); }
   // Sets each of `rows` to the row of that key, or to null. They last as long as `pin`.
   void Find(const Pin& pin, std::span<const int64_t> keys, std::span<RowAddress> rows) const;
-  // Those that Find gave are then kept for longer. It is quickest just after they were read.
+  // Marks rows from Find as used, so that they stay longer. Fastest just after they were read.
   void CountUses(std::span<const RowAddress> rows) const;
   // The key of a row that Find gave, or -1 for any other address.
   int64_t KeyOf(RowAddress row) const;
-  // Considers rows that missed. It never waits, and so may pass over them.
+  // Offers rows that missed the cache. It never waits: if another thread is writing, they are
+  // dropped.
   void Offer(std::span<const Row> rows);
 
   // The functions below may take a while, and are not for a thread that holds a pin.
@@ -64,10 +65,11 @@ class RowCache {
   void RemoveTable(const Table& table);
   // Admits rows that are known to be hot.
   void Insert(std::span<const Row> rows);
-  // The numbers of the table's most used rows, best first: as many as there is room to copy, and
-  // half of the others.
+  // The numbers of the table's most used rows, most used first. It returns about as many as can
+  // stay in the cache once they are copied for a new version.
   std::vector<int64_t> HotRows(const Table& table);
-  // Follows a change in the memory that is free. Shrink does so only if that has become too little.
+  // Resize adapts the cache to the memory that is free. Shrink does so only if the cache no longer
+  // fits.
   void Resize();
   void Shrink();
 
@@ -114,7 +116,7 @@ class RowCache {
   int64_t most_rows_ = 0;
   MissCounts misses_{0};
   std::deque<Segment> log_;
-  int64_t dead_bytes_ = 0;  // In the log, of tables that were removed.
+  int64_t dead_bytes_ = 0;  // Bytes in the log that belong to removed tables.
   int64_t next_key_;
   int64_t table_rows_ = 0;
   int64_t table_entry_bytes_ = 0;

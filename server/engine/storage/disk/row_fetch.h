@@ -14,47 +14,47 @@ namespace embag {
 enum class FetchMode : uint8_t {
   kLookup,       // Uses the cache, and offers it the rows that it lacked.
   kLargeLookup,  // Uses the cache, and leaves it as it is.
-  kScan,         // Passes the cache by.
-  kFileOnly,     // Passes the patches by too.
+  kScan,         // Bypasses the cache.
+  kFileOnly,     // Bypasses the cache and the patches.
 };
 
-// Brings into memory the rows that one call needs from disk tables: from patches, from the cache,
-// and the others from the disk as one batch, each once. They last as long as it does. For one
-// thread at a time.
+// Brings the rows that one call needs from disk tables into memory. They come from patches, from
+// the cache, or from one batch of disk reads that reads each row once. The rows stay valid while
+// the RowFetch lives. For one thread at a time.
 class RowFetch {
  public:
-  // It leaves a call to a RowStream once it would have to read more than either.
+  // A call that would read more than either of these must use a RowStream.
   static constexpr int64_t kMostRows = 1 << 16;
   static constexpr int64_t kMostBytes = 32 << 20;
 
   RowFetch() = default;
   explicit RowFetch(FetchMode mode) : mode_(mode) {}
 
-  // Replaces those of `rows` that are in the file of `store`, at once or in Start. The addresses of
-  // other stores are left alone. Both must outlive it.
+  // Replaces those of `rows` that are in the file of `store` with addresses in memory, now or in
+  // Start. Other addresses are left alone. Both arguments must outlive the RowFetch.
   void Add(const RowStore& store, std::span<RowAddress> rows) {
     if (const DiskStore* const table = store.on_disk()) AddFrom(*table, rows);
   }
   // For a call that reads every row of `store`.
   void AddScan(const RowStore& store);
 
-  // If so, all that was added has its addresses on disk again.
+  // If true, all rows that were added have their addresses on disk again.
   bool must_stream() const { return must_stream_; }
   // Whether all rows are in memory already.
   bool is_complete() const { return !must_stream_ && misses_.empty(); }
-  // Only of one that is not complete.
+  // Only if the fetch is not complete.
   Disk& disk() const { return *disk_; }
   // The memory that Start takes, at most.
   int64_t bytes() const;
 
-  // Reads the rest, as DiskReader::Read does. It may be moved, until that wait begins.
+  // Reads the missing rows, as DiskReader::Read does. The RowFetch must not be moved after this.
   absl::Status Start(Waiter waiter, Waiter::Clock::time_point deadline);
   // Call it once the rows have been used: it counts them, and offers the new ones to the cache.
   void Finish() {
     if (!parts_.empty()) CountAndOffer();
   }
 
-  // Those that came from the disk.
+  // The rows that came from the disk.
   std::span<const RowCache::Row> rows_read() const { return rows_read_; }
 
  private:

@@ -10,7 +10,7 @@
 namespace embag {
 namespace {
 
-// Enough to keep the disk busy, and no long wait for the calls behind it.
+// Large enough to keep the disk busy, and small enough not to delay other calls for long.
 constexpr int64_t kWindowBytes = 8 * DiskStore::kMostRowBytes;
 constexpr int64_t kMostWindowRows = 1 << 14;
 constexpr int64_t kBlockBytes = 256 << 10;  // Stays in the second-level cache.

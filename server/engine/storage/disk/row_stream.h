@@ -32,16 +32,17 @@ class RowStream {
   int64_t size() const { return size_; }
   int64_t window_rows() const { return window_rows_; }
   const Context& context() const { return context_; }
-  // OK also if the work was abandoned.
+  // Stays OK if the work was abandoned.
   const absl::Status& status() const { return status_; }
 
   // As GetRows.
   const RowAddress* Rows(int64_t first, int64_t count);
-  // Gives `visit` all rows, some at a time as one tensor, and the position of the first of them.
+  // Calls `visit(first, block)` for all rows, where `block` is a tensor of the rows from `first`
+  // on.
   absl::Status ForEachBlock(absl::FunctionRef<absl::Status(int64_t, const TensorView&)> visit);
 
-  // For a reader that lists its rows as it goes. It replaces their addresses with ones that last
-  // until the next call. There are at most window_rows().
+  // For a caller that finds its rows as it goes. Replaces the addresses of at most window_rows()
+  // rows with addresses in memory, which stay valid until the next Fetch.
   void Fetch(std::span<RowAddress> rows);
   const RowFetch& last_fetch() const { return fetch_; }
 

@@ -14,14 +14,14 @@
 namespace embag {
 
 // Runs the calls that read more from the disk than they may hold at once. Such a call waits for the
-// disk many times, so it gets one of these threads, and none that answers other calls. Thread-safe.
+// disk many times, so it must not block a thread that answers other calls. Thread-safe.
 class StreamingThreads {
  public:
   // `waiting` must outlive it.
   StreamingThreads(int threads, WaitingCalls& waiting);
 
-  // Ends the wait on a thread that `waiter.then` may keep, or on another with a failure. Fails as
-  // WaitingCalls::Begin does.
+  // Calls `waiter.then` on one of these threads, where it may block. If the wait fails, `then` gets
+  // the error on another thread. Returns the errors of WaitingCalls::Begin.
   absl::Status Run(Waiter waiter);
 
  private:

@@ -24,12 +24,12 @@ struct OpenFile {
   bool is_direct = false;  // Whether reads go past the page cache.
 };
 
-// The part of a file that holds one table, and the proof that it is as it was at the load.
-// Thread-safe, apart from AddToChecksums.
+// The part of a file that holds one table, with checksums that show whether it has changed since
+// the load. Thread-safe, apart from AddToChecksums.
 class TableFile {
  public:
-  // What is read and checked as one. Every disk allows it under O_DIRECT, an SSD takes no less time
-  // for less, and the checksums take a thousandth of the table's size.
+  // The unit of reading and checking. Every disk allows this size under O_DIRECT, and an SSD is no
+  // faster for less. The checksums take a thousandth of the table's size.
   static constexpr int64_t kBlockBytes = 4096;
 
   static int64_t BlockStart(int64_t offset) { return offset / kBlockBytes * kBlockBytes; }
@@ -47,10 +47,12 @@ class TableFile {
   // Give it the whole tensor, in order, as TensorFile::ReadRows does.
   void AddToChecksums(std::span<const std::byte> bytes);
 
-  // These fail with UNAVAILABLE, which failure() then shows for a minute.
-  // Unless the read has given the bytes of the load. It makes bools 0 or 1.
+  // These fail with UNAVAILABLE, which failure() then returns for a minute.
+  //
+  // Check fails unless the read gave the same bytes as the load. It also normalises bools to 0 or
+  // 1.
   absl::Status Check(const FileRead& read) const;
-  // If there are no checksums and the file has changed. Call it after the reads.
+  // Fails if there are no checksums and the file has changed. Call it after the reads.
   absl::Status CheckStamp() const;
   absl::Status Fail(const std::string& cause) const;
 

@@ -19,16 +19,17 @@ namespace embag {
 struct Waiter {
   using Clock = std::chrono::steady_clock;
 
-  // Asked every few milliseconds, on another thread. A failure ends the wait.
+  // Called every few milliseconds, on another thread. An error ends the wait.
   std::function<absl::Status()> keep_waiting;
   // Called once, on any thread, with the outcome. It must be quick.
   std::function<void(absl::Status)> then;
-  // The memory that a call holds meanwhile. With 0 it is no call, and is never refused.
+  // The memory that the call holds while it waits. A waiter with 0 does not count as a call, and is
+  // never refused.
   int64_t bytes = 0;
 };
 
-// Ends the waits of calls that have been given up, and bounds how many wait, so that they leave
-// memory for the calls that need no disk. Thread-safe.
+// Tracks the calls that wait for the disk. It ends the waits of abandoned calls, and bounds how
+// many wait, so that memory is left for calls that need no disk. Thread-safe.
 class WaitingCalls {
  public:
   struct Limits {
@@ -49,7 +50,7 @@ class WaitingCalls {
 
   // UNAVAILABLE, and no call of `then`, if too many wait. `wait` is new.
   absl::Status Begin(const std::shared_ptr<Wait>& wait, Waiter waiter);
-  // Calls its `then`, unless it has ended before.
+  // Calls the waiter's `then`, unless the wait has already ended.
   void End(Wait& wait, absl::Status outcome);
 
   int64_t calls() const { return calls_; }

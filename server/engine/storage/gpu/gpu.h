@@ -19,11 +19,11 @@ namespace embag {
 struct GpuOptions {
   int index = 0;
   PlacementPolicy placement = PlacementPolicy::kFill;
-  // For tables. What the device has free at the start bounds it too.
+  // The limit for tables. The device's free memory at startup bounds it too.
   int64_t memory_limit_bytes = INT64_MAX;
   // One each for packing, the upload and kernels, the download, and unpacking.
   int slots = 4;
-  // Of results; the ids get a quarter as much. 630 samples of DLRM-DCNv2 make one piece.
+  // A slot's room for results. Ids get a quarter as much. 630 samples of DLRM-DCNv2 fill it.
   int64_t slot_bytes = 8 << 20;
   // For one piece of work. A GPU that takes longer has failed.
   std::chrono::duration<double> timeout = cuda::kDefaultWaitLimit;
@@ -39,7 +39,8 @@ class Gpu {
   // Opens the GPU that `options` names, and gives it the self-test before it takes any memory.
   static absl::StatusOr<std::unique_ptr<Gpu>> Open(const GpuOptions& options);
 
-  // Allocates the slots, and eight times the size of one each for overlays and for replies.
+  // Allocates the slots, and two buffers of eight slots' size: one for overlays and one for
+  // replies.
   static absl::StatusOr<std::unique_ptr<Gpu>> Create(std::unique_ptr<cuda::Device> device,
                                                      const GpuOptions& options);
 

@@ -80,7 +80,7 @@ absl::StatusOr<std::vector<std::shared_ptr<void>>> GpuMemory::AllocateTables(
 
     const auto block = AllocateBlock(bytes, {.model = request.model, .versions = request.versions});
     if (fills && absl::IsResourceExhausted(block.status())) {
-      most_bytes = bytes - DivideUp(bytes, 8);  // What CUDA calls free need not be in one piece.
+      most_bytes = bytes - DivideUp(bytes, 8);  // Free memory may be fragmented.
       continue;
     }
     EMBAG_RETURN_IF_ERROR(block.status());

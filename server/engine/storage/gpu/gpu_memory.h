@@ -19,7 +19,7 @@ namespace embag {
 // The GPU memory that tables take, held to a limit. Thread-safe. It must outlive its blocks.
 class GpuMemory {
  public:
-  // What a block of this size counts as: the driver hands out whole pages.
+  // The memory that a block of this size really takes, since the driver hands out whole pages.
   static int64_t Footprint(int64_t bytes);
 
   // What `device` has free, less a reserve for the driver, which loads kernels on their first use.
@@ -29,7 +29,7 @@ class GpuMemory {
 
   int64_t limit_bytes() const { return limit_bytes_; }
   int64_t used_bytes() const;
-  // What the limit and the device both have left, once the blocks that were let go are freed.
+  // The memory that is free both under the limit and on the device. Waits for pending frees.
   absl::StatusOr<int64_t> FreeBytes();
 
   // A device address. Freeing can stall the whole device, so the last owner, which may be a call,
@@ -50,9 +50,9 @@ class GpuMemory {
   // Places the tables, and returns each one's device address, or null if it stays on the CPU. They
   // share one block, since each block that is freed stalls the device.
   //
-  // Under kFill a model gets only what leaves room for its other `versions`, and for those of other
-  // models, whether they are loaded or not. So the next version finds the room that this one did.
-  // If another process takes memory meanwhile, fewer tables are placed.
+  // Under kFill, room is reserved for the other `versions` of this model and of other models,
+  // whether they are loaded or not. So the next version gets the same placement as this one. If
+  // another process takes memory meanwhile, fewer tables are placed.
   absl::StatusOr<std::vector<std::shared_ptr<void>>> AllocateTables(const Request& request);
 
  private:
@@ -76,7 +76,7 @@ class GpuMemory {
   mutable std::mutex mutex_;  // Guards the next four.
   int64_t used_bytes_ = 0;
   int64_t blocks_to_free_ = 0;          // Those of `retired_`, and the one that is being freed.
-  std::vector<const Block*> versions_;  // Those that are in use, and have a model.
+  std::vector<const Block*> versions_;  // The blocks in use that hold a version's tables.
   std::vector<Block> retired_;
   std::condition_variable_any changed_;
   std::jthread freeing_;

@@ -37,8 +37,8 @@ Traffic TrafficOf(std::span<const PoolTask> tasks) {
   return total;
 }
 
-// Runs a function at most once. What it throws is kept for later, since the device or another
-// caller may be using this one's memory.
+// Runs a function at most once. An exception is rethrown only in Finish, because until then the
+// device or another caller may be using this call's memory.
 class RunOnce {
  public:
   explicit RunOnce(absl::FunctionRef<void()> function) : function_(function) {}

@@ -21,9 +21,9 @@
 
 namespace embag {
 
-// Runs calls on a GPU through a few slots, and allocates nothing there. It has no thread: a caller
-// that gets a slot runs the lookups that have queued along with its own, and the others sleep.
-// Thread-safe. No result depends on the slots' size or on what else was in the batch.
+// Runs calls on a GPU through a few slots, and allocates nothing there. It has no thread of its
+// own. A caller that gets a slot runs the queued lookups together with its own, while their callers
+// sleep. Thread-safe. No result depends on the slots' size or on what else was in the batch.
 //
 // Once the device has failed, every call is UNAVAILABLE, and its output holds nothing of use.
 // A call that its `context` abandons stops after the piece that is running.
@@ -47,13 +47,14 @@ class Pipeline {
   // False if one query is too wide for a slot.
   bool CanScore(const RowLayout& layout) const;
 
-  // Host memory to which the device writes results itself, which spares the host a copy. Null if
-  // there is no room, or if the device has failed: one that hangs may yet write there.
+  // Host memory that the device writes results to directly, which saves the host a copy. Null if
+  // there is no room. Also null if the device has failed, since a hung device may still write
+  // there.
   std::shared_ptr<void> TakeOutputMemory(int64_t bytes);
   std::span<const std::byte> output_memory() const { return outputs_.whole(); }
 
-  // As Pool in pool.h, for rows and default rows that lie on the device. Calls `meanwhile` once, if
-  // it can while the GPU works on `tasks` or they wait for it.
+  // As Pool in pool.h, for rows and default rows on the device. Calls `meanwhile` once: if
+  // possible, while `tasks` run on the GPU or wait for it.
   absl::Status Pool(std::span<const PoolTask> tasks, absl::FunctionRef<void()> meanwhile,
                     const Context& context = {});
 
@@ -76,7 +77,8 @@ class Pipeline {
  private:
   using Batch = std::span<Ticket* const>;
 
-  // Waits for the turn of `ticket`, which has joined. Does `work` unless another caller has.
+  // Waits for the turn of `ticket`, which has joined the queue. Runs `work`, unless another caller
+  // has run this ticket's tasks in its batch.
   absl::Status TakeTurn(Ticket& ticket, absl::FunctionRef<absl::Status(cuda::Slot&, Batch)> work);
   void Observe(const Ticket& leader, Batch batch) const;
   // Records a sticky error, and returns what callers are told.

@@ -24,15 +24,15 @@
 namespace embag {
 namespace {
 
-// Of the table, of an answer, and of each side of the slot.
+// The size of the table, of an answer, and of the slot's input and output.
 constexpr int64_t kTestBytes = 16 << 10;
 // More than a pooling thread has in flight.
 constexpr int64_t kTestRows = 10;
 // Enough for a search to have the device drop rows.
 constexpr int64_t kSearchedRows = 8000;
 
-// Small numbers, whose sums are exact in any order, so that nearly all answers can be held to
-// the bit.
+// Small numbers, whose sums are exact in any order. So nearly all answers can be compared bit for
+// bit.
 std::vector<std::byte> MakeTestRows(const RowLayout& layout, int64_t rows) {
   std::minstd_rand random(1);
   std::vector<std::byte> bytes(rows * layout.row_bytes());

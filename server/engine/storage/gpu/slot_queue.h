@@ -14,7 +14,8 @@
 
 namespace embag {
 
-// Bytes that a call copies to the GPU, reads there, and copies back. Or those that a slot takes.
+// The bytes that a call copies to the GPU, reads there and copies back. Also a slot's room for
+// those.
 struct Traffic {
   int64_t upload_bytes = 0;
   int64_t read_bytes = 0;
@@ -48,8 +49,8 @@ class Ticket {
   std::condition_variable changed_;
 };
 
-// Hands slots to callers in order of arrival, except that calls too large for a slot, which keep
-// theirs for many pieces, never hold the last one. Thread-safe. A caller does:
+// Hands slots to callers in order of arrival. A call that is too large for a slot keeps its slot
+// for many pieces, so such calls never get the last one. Thread-safe. A caller does:
 //
 //   if (!queue.Join(ticket)) { /* other work */ }
 //   if (queue.Await(ticket)) { /* TakeBatch, run their tasks and its own, Leave */ }
@@ -59,7 +60,8 @@ class SlotQueue {
   // Two slots or more, each with this much room.
   SlotQueue(int slots, Traffic room);
 
-  // Whether a slot was free. If not, another caller may run this one's tasks from now on.
+  // Returns whether a slot was free. If not, another caller may run this ticket's tasks from now
+  // on.
   bool Join(Ticket& ticket);
 
   // Sleeps until `ticket` has a slot, whose number it returns, or has been run by another.
