@@ -56,9 +56,9 @@ class FileCommands {
       if (!options_.load.shard) throw CLI::ValidationError("--shard", text + " is not I/N");
     };
     command.add_option_function<std::string>(
-        "--shard", set_shard, "As I/N: check all rows, but keep only that share in memory");
+        "--shard", set_shard, "I/N: check all rows, but keep only that shard's rows in memory");
     command.add_flag("--allow-missing-tables", options_.allow_missing_tables,
-                     "For servers that have this flag");
+                     "Accept a version that lacks a table, as a server with this flag does");
   }
 
   void AddCheck(CLI::App& command) {
@@ -70,16 +70,16 @@ class FileCommands {
 
   void AddDiff(CLI::App& command) {
     AddPath(command, "before", path_, "A model, or one version's folder");
-    AddPath(command, "after", other_, "Another");
+    AddPath(command, "after", other_, "The model or version to compare it with");
     command.add_flag("--json", as_json_, "Print JSON");
     command.callback([this] { status_ = RunDiff(path_, other_, as_json_, options_); });
   }
 
   void AddPromote(CLI::App& command) {
-    AddPath(command, "folder", path_, "That holds the numbered folders");
-    command.add_option("version", other_, "Its number")->required()->type_name("N");
+    AddPath(command, "folder", path_, "The model's folder, which holds the numbered folders");
+    command.add_option("version", other_, "The version's number")->required()->type_name("N");
     command.add_flag("--accept-changes", accept_changes_,
-                     "Also if it differs in a way that breaks callers");
+                     "Promote it even if its changes would break callers");
     AddLoadFlags(command);
     command.callback([this] {
       const uint64_t number = NumberOf(other_).value_or(0);
@@ -89,16 +89,19 @@ class FileCommands {
   }
 
   void AddErase(CLI::App& command) {
-    command.add_option("folder", path_, "The model's, as [NAME=]FOLDER")->required();
+    command.add_option("folder", path_, "The model's folder, as [NAME=]FOLDER")->required();
     CLI::Option* table = command.add_option("table", erase_.table, "The table's name");
-    command.add_option("keys", erase_.keys, "An argument for each id or key");
-    AddPath(command, "--keys-file", erase_.keys_file, "More of them, one a line")->needs(table);
-    command.add_flag("--text", erase_.text_keys, "They are text, though the table does not say so");
+    command.add_option("keys", erase_.keys, "The ids or keys to erase, one in each argument");
+    AddPath(command, "--keys-file", erase_.keys_file,
+            "A file of more ids or keys, one on each line")
+        ->needs(table);
+    command.add_flag("--text", erase_.text_keys,
+                     "The keys are text, even if the table does not declare that");
     CLI::Option* verify = command
                               .add_flag("--verify", verify_,
                                         "Erase nothing, but list the files that hold an erased row")
                               ->excludes(table);
-    AddPath(command, "--state-dir", other_, "Also search the server's")->needs(verify);
+    AddPath(command, "--state-dir", other_, "Also search this state folder")->needs(verify);
     command.callback([this, table] {
       if (!verify_ && table->empty()) throw CLI::RequiredError("table");
       status_ = Erase();
@@ -110,7 +113,7 @@ class FileCommands {
     const ModelSource& model = sources.front();
     if (std::error_code error; !is_directory(model.path, error)) {
       return absl::InvalidArgumentError(
-          Quote(model.path) + " is a file; move it into a folder of its own, and give that");
+          Quote(model.path) + " is a file; move it into a folder of its own, and give that folder");
     }
     const bool is_named = path_.starts_with(model.name + "=");
     return verify_ ? VerifyErased(model, is_named, other_, options_)
@@ -140,7 +143,9 @@ void RefuseMisreadWords(std::span<char*> words) {
       throw CLI::ValidationError(word, "it is empty");
     if ((word.starts_with('[') && word.ends_with(']')) || word == "++" || word == "{}" ||
         word == "%%") {
-      throw CLI::ValidationError(word, "give such a key in --keys-file, and such a path with ./");
+      throw CLI::ValidationError(
+          word,
+          "it cannot be an argument; put such a key in --keys-file, or ./ before such a path");
     }
   }
 }

@@ -23,6 +23,7 @@ namespace embag {
 namespace {
 
 constexpr int kMaxShards = 4096;
+constexpr int64_t kLargestSize = int64_t{1} << 50;
 constexpr size_t kMostTypos = 2;  // Two letters that have changed places.
 
 // Makes a flag also read EMBAG_<FLAG>.
@@ -56,86 +57,74 @@ CLI::Option* AddSizeFlag(CLI::App& app, const std::string& name, int64_t& value,
       ->type_name("SIZE");
 }
 
-void AddBytesFlag(CLI::App& app, const std::string& name, int64_t& value, int64_t most,
-                  const std::string& help) {
-  AddSizeFlag(app, name, value, 1, most, help)->group("Limits (a SIZE may end in KB, MiB, GiB...)");
-}
-
 void AddLimits(CLI::App& app, Flags& flags) {
+  app.option_defaults()->group("Limits (a SIZE may end in KB, MiB, GiB...)");
   Limits& limits = flags.limits;
-  AddBytesFlag(app, "max-request-bytes", limits.max_request_bytes, Limits::kMaxMessageBytes,
-               "A request");
-  AddBytesFlag(app, "max-reply-bytes", limits.max_reply_bytes, Limits::kMaxMessageBytes,
-               "The tensors of a reply");
-  AddBytesFlag(app, "max-read-bytes", limits.max_read_bytes, int64_t{1} << 50,
-               "The rows that one call reads");
-  AddBytesFlag(app, "max-header-bytes", flags.keep.load.header.max_bytes, Limits::kMaxMessageBytes,
-               "The header of a model file");
-  const std::string group = app.get_option("--max-read-bytes")->get_group();
+  constexpr int64_t kMessage = Limits::kMaxMessageBytes;
+  AddSizeFlag(app, "max-request-bytes", limits.max_request_bytes, 1, kMessage, "Largest request");
+  AddSizeFlag(app, "max-reply-bytes", limits.max_reply_bytes, 1, kMessage,
+              "Largest total size of a reply's tensors");
+  AddSizeFlag(app, "max-read-bytes", limits.max_read_bytes, 1, kLargestSize,
+              "Largest total size of the rows that one call reads");
+  AddSizeFlag(app, "max-header-bytes", flags.keep.load.header.max_bytes, 1, kMessage,
+              "Largest header of a model file");
   AddFlag(app, "max-features", limits.max_features,
-          "The features, reductions or updates of one call")
-      ->check(Between(1, 65536))
-      ->group(group);
-  AddFlag(app, "max-keys", limits.max_keys, "The text keys of one call")
-      ->check(Between(1, 1e9))
-      ->group(group);
-  AddFlag(app, "max-rank", limits.max_rank, "The dimensions of a table or of indices")
-      ->check(Between(1, 32))
-      ->group(group);
+          "Most features, reductions or updates in one call")
+      ->check(Between(1, 65536));
+  AddFlag(app, "max-keys", limits.max_keys, "Most text keys in one call")->check(Between(1, 1e9));
+  AddFlag(app, "max-rank", limits.max_rank, "Most dimensions of a table or of indices")
+      ->check(Between(1, 32));
 }
 
 void AddAccessFlags(CLI::App& app, RpcOptions& rpc) {
+  app.option_defaults()->group("Access (the files are read again when they change)");
   const auto add = [&](const std::string& name, std::string& file, const std::string& help) {
-    return AddFlag(app, name, file, help)
-        ->type_name("FILE")
-        ->group("Access (the files are read again when they change)");
+    return AddFlag(app, name, file, help)->type_name("FILE");
   };
   auto* cert = add("tls-cert-file", rpc.tls.cert_file, "Serve TLS with this PEM certificate chain");
   auto* key = add("tls-key-file", rpc.tls.key_file, "The certificate's private key")->needs(cert);
   cert->needs(key);
-  add("tls-client-ca-file", rpc.tls.client_ca_file, "Require a client certificate signed by these")
+  add("tls-client-ca-file", rpc.tls.client_ca_file,
+      "Require a client certificate from these authorities")
       ->needs(cert);
-  add("admin-token-file", rpc.admin_token_file, "Allow updates to callers with this token");
-  add("reader-token-file", rpc.reader_token_file, "Require this token, or the admin's, to read");
-  AddFlag(app, "health-listen", rpc.health_listen, "gRPC health alone, in plaintext, at HOST:PORT");
+  add("admin-token-file", rpc.admin_token_file,
+      "Allow updates from callers with a token in this file");
+  add("reader-token-file", rpc.reader_token_file,
+      "Require a token in this file, or an admin token, to read");
 }
 
 void AddOverloadFlags(CLI::App& app, OverloadOptions& overload) {
-  const std::string group = "Overload";
-  AddSizeFlag(app, "max-bytes-in-flight", overload.max_bytes_in_flight, 1, int64_t{1} << 50,
-              "The requests and replies of all calls together; grows with --threads")
-      ->group(group);
+  app.option_defaults()->group("Overload");
+  AddSizeFlag(app, "max-bytes-in-flight", overload.max_bytes_in_flight, 1, kLargestSize,
+              "Memory for the requests and replies of all calls; the default grows with --threads");
   AddFlag(app, "max-queued-calls", overload.max_queued_calls,
-          "Calls that may wait for a thread; grows with --threads")
-      ->check(Between(1, 1e9))
-      ->group(group);
+          "Most calls that may wait for a thread; the default grows with --threads")
+      ->check(Between(1, 1e9));
   AddFlag(app, "unread-reply-seconds", overload.unread_reply_seconds,
           "How long an unread reply may keep memory that another call needs")
-      ->check(Between(0, 86400))
-      ->group(group);
+      ->check(Between(0, 86400));
 }
 
 void AddStoppingFlags(CLI::App& app, RpcOptions& rpc) {
+  app.option_defaults()->group("Stopping");
   const auto add = [&](const std::string& name, double& seconds, const std::string& help) {
-    AddFlag(app, name, seconds, help)->check(Between(0, 86400))->group("Stopping");
+    AddFlag(app, name, seconds, help)->check(Between(0, 86400));
   };
   add("shutdown-delay-seconds", rpc.shutdown_delay_seconds,
       "How long to keep serving after SIGTERM, while health says NOT_SERVING");
   add("drain-seconds", rpc.drain_seconds, "How long calls in flight may take after that");
   add("max-connection-age-seconds", rpc.max_connection_age_seconds,
-      "When callers are told to connect afresh; 0 is never");
+      "Ask callers to reconnect after this long; 0 means never");
 }
 
 void AddLogFlags(CLI::App& app, Flags& flags) {
-  AddFlag(app, "log-level", flags.log.level, "The least grave lines that are logged")
-      ->check(CLI::IsMember({"debug", "info", "warning", "error"}))
-      ->group("Logs");
-  AddFlag(app, "log-format", flags.log.format, "With json, each line is an object")
-      ->check(CLI::IsMember({"text", "json"}))
-      ->group("Logs");
+  app.option_defaults()->group("Logs");
+  AddFlag(app, "log-level", flags.log.level, "The lowest level that is logged")
+      ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
+  AddFlag(app, "log-format", flags.log.format, "With json, each line is a JSON object")
+      ->check(CLI::IsMember({"text", "json"}));
   AddFlag(app, "slow-call-seconds", flags.rpc.slow_call_seconds, "Log calls that take this long")
-      ->check(Between(0, 86400))
-      ->group("Logs");
+      ->check(Between(0, 86400));
 }
 
 CLI::Option* AddSecondsFlag(CLI::App& app, const std::string& name,
@@ -160,11 +149,11 @@ void AddDeviceFlags(CLI::App& app, Flags& flags) {
       ->check([](const std::string& device) {
         return GpuIndex(device) >= 0 ? "" : device + " is not auto, cpu, cuda, cuda:N or disk";
       });
-  AddSizeFlag(app, "gpu-memory-limit", flags.gpu.memory_limit_bytes, 0, int64_t{1} << 50,
+  AddSizeFlag(app, "gpu-memory-limit", flags.gpu.memory_limit_bytes, 0, kLargestSize,
               "GPU memory that tables may take; default: all that is free")
       ->default_str("");
   AddSizeFlag(app, "gpu-slot-bytes", flags.gpu.slot_bytes, Gpu::kMinSlotBytes,
-              cuda::Slot::kMaxBytes, "Results that the GPU returns at once");
+              cuda::Slot::kMaxBytes, "Size of each buffer in which the GPU returns results");
   AddSecondsFlag(app, "gpu-timeout-seconds", flags.gpu.timeout, 0.001, 86400,
                  "After this long on one piece of work, the GPU counts as failed");
 }
@@ -172,54 +161,55 @@ void AddDeviceFlags(CLI::App& app, Flags& flags) {
 void AddDiskFlags(CLI::App& app, DiskOptions& disk) {
   app.option_defaults()->group("Tables larger than memory");
   auto* limit =
-      AddSizeFlag(app, "host-memory-limit", disk.memory_limit_bytes, 1, int64_t{1} << 50,
+      AddSizeFlag(app, "host-memory-limit", disk.memory_limit_bytes, 1, kLargestSize,
                   "Memory for rows, indexes and the row cache; tables that do not fit stay on disk")
           ->default_str("");
-  AddSizeFlag(app, "row-cache-limit", disk.cache_limit_bytes, 0, int64_t{1} << 50,
+  AddSizeFlag(app, "row-cache-limit", disk.cache_limit_bytes, 0, kLargestSize,
               "Memory for the row cache; default: all that the tables leave")
       ->default_str("")
       ->needs(limit);
   AddFlag(app, "disk-queue-depth", disk.reader.aio_depth,
-          "Reads in flight, for each thread that reads the disk")
+          "Most reads in flight on each thread that reads the disk")
       ->check(Between(1, 1024));
   FromEnvironment(
       app.add_flag("--trust-checksums", disk.trusts_checksums,
-                   "Do not read a table on disk at the load, if its file has checksums"))
+                   "Skip reading a disk table while loading, if its file has checksums"))
       ->needs(limit);
-  app.option_defaults()->group("Options");
 }
 
 void AddModelFlags(CLI::App& app, Flags& flags, std::string& shard) {
   app.option_defaults()->group("Versions and updates");
   KeepOptions& keep = flags.keep;
   AddSecondsFlag(app, "poll-seconds", keep.poll_interval, 0.001, 86400,
-                 "Between looks for new versions and delta files");
-  AddFlag(app, "keep-versions", keep.keep_versions, "Versions that stay loaded; 2 on a shard")
+                 "Time between checks for new versions and delta files");
+  AddFlag(app, "keep-versions", keep.keep_versions,
+          "Versions that stay loaded; a shard's default is 2")
       ->check(Between(1, 1000));
   FromEnvironment(app.add_flag("--allow-missing-tables", keep.allow_missing_tables,
                                "Accept a new version that lacks a table of the one before it"));
-  auto* state = AddFlag(app, "state-dir", flags.state_dir, "Where UpdateRows keeps its rows");
+  auto* state =
+      AddFlag(app, "state-dir", flags.state_dir, "Folder in which UpdateRows stores its rows");
   AddSecondsFlag(app, "keep-updates-seconds", keep.keep_updates, 0, 1e10,
-                 "How long the updates of a removed version stay there");
+                 "How long --state-dir keeps the updates of a removed version");
   auto* fold = app.add_option("--fold-into", flags.fold_into,
                               "Write the model with its updates to this new file, and exit");
   AddFlag(app, "model-repository", flags.model_repository,
-          "Serve each file or folder in this one as a model, as they come and go")
+          "Serve each file or folder in DIR as a model, and watch DIR for changes")
       ->type_name("DIR")
       ->excludes(fold);
-  AddFlag(app, "shard", shard, "Hold only share I of N of the rows, as I/N")
+  AddFlag(app, "shard", shard, "I/N: hold only the rows of shard I of N, counting from 0")
       ->check([](const std::string& text) {
         return ParseShard(text) ? "" : text + " is not I/N, with 0 <= I < N <= 4096";
       })
       ->excludes(state)
       ->excludes(fold);
-  app.option_defaults()->group("Options");
 }
 
 void AddRouterFlags(CLI::App& app, RouterOptions& router) {
   app.option_defaults()->group("Routing");
   auto* route = app.add_option("--route", router.addresses,
-                               "Be a router, with no PATH: once for each shard, its gRPC target")
+                               "Run as a router, without PATH; give it once for each shard, with "
+                               "the shard's gRPC target")
                     ->envname("EMBAG_ROUTE")
                     ->delimiter(' ')
                     ->allow_extra_args(false);
@@ -232,15 +222,15 @@ void AddRouterFlags(CLI::App& app, RouterOptions& router) {
       ->check(Between(1, 4096));
   api::TlsOptions& tls = router.tls;
   AddFlag(app, "route-ca-file", tls.ca_file, "Use TLS to the shards, and trust these authorities");
-  auto* cert = AddFlag(app, "route-cert-file", tls.cert_file, "The certificate to show the shards");
+  auto* cert =
+      AddFlag(app, "route-cert-file", tls.cert_file, "The client certificate for the shards");
   auto* key = AddFlag(app, "route-key-file", tls.key_file, "Its private key")->needs(cert);
   cert->needs(key);
   AddFlag(app, "route-server-name", tls.server_name,
           "The name in the shards' certificates; default: the host in each target");
   app.add_flag("--route-allow-plaintext-token", router.allow_plaintext_token,
-               "Send tokens without TLS also to shards on other machines")
+               "Send tokens without TLS even to shards on other machines")
       ->envname("EMBAG_ROUTE_ALLOW_PLAINTEXT_TOKEN");
-  app.option_defaults()->group("Options");
 }
 
 // Whether the flag names a file or folder. An empty value, as from an unset shell variable, must
@@ -349,8 +339,11 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   app.set_version_flag("--version", "embag-server " EMBAG_VERSION);
   app.add_option("PATH", flags.models,
                  "[NAME=]PATH of each model: a .safetensors or .npy file, or a folder of them");
-  AddFlag(app, "listen", flags.rpc.listen, "gRPC, at HOST:PORT or unix:PATH");
-  AddFlag(app, "metrics-listen", flags.metrics_listen, "Prometheus metrics, at HOST:PORT or none");
+  AddFlag(app, "listen", flags.rpc.listen, "Address for gRPC: HOST:PORT or unix:PATH");
+  AddFlag(app, "metrics-listen", flags.metrics_listen,
+          "Address for Prometheus metrics: HOST:PORT or none");
+  AddFlag(app, "health-listen", flags.rpc.health_listen,
+          "HOST:PORT of a plaintext port that serves only gRPC health checks");
   AddFlag(app, "threads", flags.rpc.threads, "Threads that answer calls")->check(Between(1, 4096));
   AddFlag(app, "threads-per-group", flags.rpc.threads_per_group,
           "Threads that share one queue of connections")

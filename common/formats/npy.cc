@@ -165,8 +165,8 @@ absl::StatusOr<FileHeader> ReadNpyHeader(const InputFile& file, std::string name
   constexpr int kLengthOffset = kNpyMagic.size() + 2;
   EMBAG_ASSIGN_OR_RETURN(const std::string prefix, file.ReadString(0, kLengthOffset));
   if (!prefix.starts_with(kNpyMagic)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("it starts with ", Quote(prefix), ", so is no .npy file; use numpy.save"));
+    return absl::InvalidArgumentError(absl::StrCat("it starts with ", Quote(prefix),
+                                                   ", so it is not a .npy file; use numpy.save"));
   }
   const int major = static_cast<uint8_t>(prefix[kNpyMagic.size()]);
   const int minor = static_cast<uint8_t>(prefix[kNpyMagic.size() + 1]);
@@ -190,7 +190,8 @@ absl::StatusOr<FileHeader> ReadNpyHeader(const InputFile& file, std::string name
                      ShapeToString(tensor.shape), "; save one array to a file"));
   }
   if (!IsUtf8(name)) {
-    return absl::InvalidArgumentError("its name is the table's, so must be UTF-8; rename it");
+    return absl::InvalidArgumentError(
+        "its name must be UTF-8, since it names the table; rename it");
   }
   tensor.name = std::move(name);
   return FileHeader{.tensors = {std::move(tensor)}};

@@ -61,7 +61,7 @@ absl::StatusOr<FileHeader> ReadHeader(const std::filesystem::path& path, const I
         "embag-export makes one from a PyTorch checkpoint, Parquet or text vectors");
   }
   if (file.ReadString(0, kNpyMagic.size()).value_or("") == kNpyMagic) {
-    return absl::InvalidArgumentError("it is a .npy file; rename it so");
+    return absl::InvalidArgumentError("it is a .npy file; rename it to end in .npy");
   }
   return ReadSafetensorsHeader(file, limits);
 }

@@ -13,7 +13,7 @@ namespace embag {
 struct EraseOptions {
   std::string table;
   std::vector<std::string> keys;  // As typed on the command line.
-  std::string keys_file;          // More of them, one a line.
+  std::string keys_file;          // A file of more ids or keys, one on each line.
   bool text_keys = false;         // The keys are text, even if the table does not declare that.
 };
 

@@ -53,7 +53,8 @@ class ErasedRowSearch {
     if (!names.ok()) return ReportDoubt(names.status());
     if (std::ranges::count(*names, "format") == 0 || std::ranges::count(*names, "rocksdb") != 0) {
       return ReportDoubt(absl::FailedPreconditionError(
-          Quote(folder) + ": it is no state folder that this release's server has opened"));
+          Quote(folder) +
+          ": it is not a state folder, or no server of this release has opened it yet"));
     }
     std::string other_model;
     for (const std::string& name : *names) {
@@ -161,7 +162,7 @@ absl::Status VerifyErased(const ModelSource& model, bool is_named,
   }
   fmt::print("no file in {} holds an erased row{}\n", Quote(model.path),
              state_dir.empty() ? "; if the server has a --state-dir, give that too"
-                               : ", and nor does the state folder");
+                               : ", and neither does the state folder");
   return absl::OkStatus();
 }
 

@@ -38,8 +38,9 @@ class Router final : public Backend {
  private:
   static void RouteCall(const GatherNDCall& /*call*/, const Caller& /*caller*/,
                         Responder& responder) {
-    responder.Finish(absl::UnimplementedError(
-        "a router serves no GatherND, since shards answer in whole rows; use Gather along axis 0"));
+    responder.Finish(
+        absl::UnimplementedError("a router does not serve GatherND, since shards answer in whole "
+                                 "rows; use Gather along axis 0"));
   }
   void RouteCall(const auto& call, const Caller& caller, Responder& responder) const {
     Route(routing_, ModelOf(call, caller), caller, responder,

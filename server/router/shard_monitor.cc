@@ -32,7 +32,7 @@ bool UsesTls(const api::TlsOptions& tls) {
 absl::StatusOr<api::ShareList> ReadListing(absl::StatusOr<grpc::ByteBuffer> reply,
                                            const Shard& place) {
   if (absl::IsUnimplemented(reply.status())) {
-    return absl::FailedPreconditionError("it is no shard; start it with --shard=I/N");
+    return absl::FailedPreconditionError("it is not a shard; start it with --shard=I/N");
   }
   if (absl::IsInvalidArgument(reply.status())) {
     return absl::FailedPreconditionError(api::kOtherShardProtocol);

@@ -65,7 +65,7 @@ absl::StatusOr<ShardReply> ShardReply::Parse(grpc::ByteBuffer bytes) {
       return field != Wire::kOutputsFieldNumber || ForEachField(in, end, take_data);
     });
   }
-  if (!is_valid) return absl::InternalError("its reply is no ShareResponse");
+  if (!is_valid) return absl::InternalError("its reply is not a ShareResponse");
 
   auto slice = reply.slices_.begin();
   for (size_t start = 0; auto [from, to] : extents) {

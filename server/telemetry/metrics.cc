@@ -21,7 +21,7 @@ constexpr int64_t kBatchCalls[] = {1, 2, 4, 8, 16, 32, 64};
 void WriteLoad(const LoadMetrics& load, const Disk* disk, std::ostream& page) {
   // A sum that is taken while calls move between threads can be a little off.
   FamilyWriter(page, "embag_bytes_in_flight", Type::Gauge,
-               "Requests that wait or run, and replies that are not yet sent.")
+               "Memory of the requests that wait or run, and of the replies that are not yet sent.")
       .Add({}, std::max<int64_t>(load.bytes_in_flight.Sum(), 0));
   FamilyWriter shed(page, "embag_shed_total", Type::Counter,
                     "Calls that were dropped because the server was overloaded.");
@@ -39,7 +39,7 @@ void WriteDisk(const Disk& disk, std::ostream& page) {
   write("embag_host_memory_limit_bytes", Type::Gauge,
         "Memory that tables and the row cache may take.", disk.memory.limit_bytes());
   write("embag_host_memory_used_bytes", Type::Gauge,
-        "What the tables take of that, without the row cache.", disk.memory.used_bytes());
+        "Memory that tables take of the limit, without the row cache.", disk.memory.used_bytes());
   write("embag_row_cache_bytes", Type::Gauge, "Memory that the row cache takes.",
         disk.cache.used_bytes());
   write("embag_row_cache_rows", Type::Gauge, "Rows in the row cache.", disk.cache.rows());
@@ -49,12 +49,12 @@ void WriteDisk(const Disk& disk, std::ostream& page) {
   int64_t reads = 0;
   for (size_t i = 0; i < totals.read_times.buckets(); ++i) reads += totals.read_times.Count(i);
   write("embag_disk_reads_total", Type::Counter, "Reads of rows from disk.", reads);
-  write("embag_disk_read_bytes_total", Type::Counter, "The bytes of those reads.",
+  write("embag_disk_read_bytes_total", Type::Counter, "Bytes that were read from disk for rows.",
         totals.bytes.Sum());
   write("embag_disk_read_failures_total", Type::Counter,
         "Reads that failed, hung or found the file changed.", totals.failures.Sum());
   write("embag_disk_read_duration_seconds", Type::Histogram,
-        "From starting a read to taking its result.", totals.read_times);
+        "Time from starting a disk read to taking its result.", totals.read_times);
 }
 
 void WriteProcess(std::ostream& page) {
@@ -113,7 +113,7 @@ void Metrics::WriteMethods(std::ostream& page) const {
   FamilyWriter in_flight(page, "embag_requests_in_flight", Type::Gauge,
                          "Calls that have arrived and whose reply has not yet been sent.");
   FamilyWriter durations(page, "embag_request_duration_seconds", Type::Histogram,
-                         "From reading a call to handing its reply to gRPC.");
+                         "Time from reading a call to handing its reply to gRPC.");
   FamilyWriter calls(page, "embag_requests_total", Type::Counter,
                      "Answered calls, by gRPC status.");
   int64_t unknown_model_calls = 0;

@@ -31,7 +31,8 @@ class MetricsServer::Handler {
       return self.Send(connection, MHD_HTTP_NOT_FOUND, "the only page is /metrics\n");
     }
     if (self.unsent_bytes_ > kMaxUnsentBytes) {
-      return self.Send(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "earlier pages are unread\n");
+      return self.Send(connection, MHD_HTTP_SERVICE_UNAVAILABLE,
+                       "too many earlier scrapes have not read their replies\n");
     }
     return self.Send(connection, MHD_HTTP_OK, self.metrics_.Page());
   }

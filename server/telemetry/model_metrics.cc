@@ -41,9 +41,11 @@ void WriteVersions(Models models, std::ostream& page) {
   };
   auto version = gauge("embag_model_version", "The current version.");
   auto revision = gauge("embag_model_revision", "Updates that the current version has taken.");
-  auto age = gauge("embag_model_age_seconds", "Since the current version's files were written.");
-  auto revision_age = gauge("embag_model_revision_age_seconds",
-                            "Since the current version's last update, or else its files.");
+  auto age =
+      gauge("embag_model_age_seconds", "Time since the current version's files were written.");
+  auto revision_age =
+      gauge("embag_model_revision_age_seconds",
+            "Time since the current version's last update, or since its files were written.");
   auto loaded = gauge("embag_model_loaded_versions", "Versions in memory.");
   auto failed = gauge("embag_model_failed_versions", "Versions that are wanted but do not load.");
   auto stuck = gauge("embag_model_stuck_deltas", "Delta files that cannot be applied.");
@@ -86,7 +88,7 @@ void WriteUsage(Models models, std::ostream& page) {
   write("embag_table_ids_total", &TableUsage::ids, "Ids in answered lookups, and candidates.");
   write("embag_table_bags_total", &TableUsage::bags, "Bags in answered lookups.");
   write("embag_table_missing_ids_total", &TableUsage::missing_ids,
-        "Those ids that the table lacks.");
+        "Ids in answered calls that the table lacks.");
   write("embag_table_scores_total", &TableUsage::scores,
         "Pairs of a query and a row that answered calls have scored.");
   write("embag_row_cache_hits_total", &TableUsage::cache_hits, "Ids whose row was in the cache.",
@@ -124,7 +126,7 @@ void WriteEachVersion(Models models, std::ostream& page) {
   FamilyWriter calls(page, "embag_version_requests_total", Type::Counter,
                      "Answered calls of a loaded version, by gRPC status.");
   FamilyWriter times(page, "embag_version_request_duration_seconds", Type::Histogram,
-                     "From reading a call of a loaded version to handing its reply to gRPC.");
+                     "Time from reading a call of a loaded version to handing its reply to gRPC.");
   FamilyWriter revision(page, "embag_version_revision", Type::Gauge,
                         "Updates that a loaded version has taken.");
   FamilyWriter memory(page, "embag_version_resident_bytes", Type::Gauge,

@@ -18,7 +18,8 @@ struct ShardMetrics {
                .Add({{"shard", std::to_string(shard)}})),
         errors(prometheus::BuildCounter()
                    .Name("embag_shard_errors_total")
-                   .Help("Failed calls to the shard, also those that another replica made good.")
+                   .Help("Failed calls to the shard, including those that another replica then "
+                         "answered.")
                    .Register(registry)
                    .Add({{"shard", std::to_string(shard)}})) {}
 

@@ -412,7 +412,7 @@ def test_shards_that_do_not_belong_together_are_refused_at_start(serve, folder, 
     assert "--shard=1/2, not 0/2" in swapped or "--shard=0/2, not 1/2" in swapped
     assert "--shard=0/2, not 0/1" in failure_at_start(first)
     assert "--shard=1/3, not 1/2" in failure_at_start(first, of_three)
-    assert "is no shard" in failure_at_start(first, no_shard)
+    assert "is not a shard" in failure_at_start(first, no_shard)
     assert "different contents" in failure_at_start(first, changed)
     assert "lacks model" in failure_at_start(first, renamed)
     assert "PATH" in failure_at_start(first, folder)
@@ -431,7 +431,7 @@ def test_a_replaced_replica_that_does_not_belong_is_refused(cluster, folder, tmp
 
     for arguments, reason in [
         (("--shard=0/2", folder), "--shard=0/2, not 1/2"),
-        ((folder,), "is no shard"),
+        ((folder,), "is not a shard"),
         (("--shard=1/2", other), "different contents"),
     ]:
         cluster.replace(1, arguments=arguments)

@@ -20,9 +20,9 @@ bool HasRows(const TablePlan& plan) { return ValueBytes(plan) != 0 && !plan.tens
 const char* WhyNotInPlace(const TablePlan& plan) {
   const StoredTensor& stored = *plan.values.stored;
   if (stored.column_major && stored.shape.size() > 1) {
-    return "it is stored in Fortran order; write it anew with embag-export";
+    return "it is stored in Fortran order; convert it with embag-export";
   }
-  if (stored.big_endian) return "it is stored big-endian; write it anew with embag-export";
+  if (stored.big_endian) return "it is stored big-endian; convert it with embag-export";
   return stored.row_bytes() > DiskStore::kMostRowBytes ? "its rows are over 1 MiB each" : nullptr;
 }
 

@@ -68,7 +68,8 @@ absl::StatusOr<ModelSchema::FoundFeature> ModelSchema::FindFeature(std::string_v
       "model ", Quote(origin_.name), " has no feature ", Quote(name),
       nearest.empty() ? "; it has " : "; the nearest names are ",
       QuoteNames(nearest, [](const auto& each) { return each.second; }),
-      tables_by_name_.contains(name) ? "; it has such a table, so ask for that as a table" : ""));
+      tables_by_name_.contains(name) ? "; it has such a table, so set table in place of name"
+                                     : ""));
 }
 
 void ModelSchema::ShareUsageWith(const ModelSchema& other) {

@@ -90,7 +90,8 @@ void Updater::Run(const UpdateCall& call, const Caller& caller, Responder& respo
 absl::StatusOr<Updater::Checked> Updater::Check(const UpdateCall& call, CallRecord& record) const {
   if (is_sharded_) {
     return absl::FailedPreconditionError(
-        "shards and their replicas cannot take a call as one; update them with delta files");
+        "UpdateRows cannot change all shards and their replicas at once; update them with delta "
+        "files");
   }
   if (state_ == nullptr) {
     return absl::FailedPreconditionError(
@@ -101,7 +102,7 @@ absl::StatusOr<Updater::Checked> Updater::Check(const UpdateCall& call, CallReco
   if (served->versioned && call.version == 0) {
     return absl::InvalidArgumentError(
         absl::StrCat("model ", Quote(served->name()),
-                     " has versions, and rows belong to one of them; set version", ", which is ",
+                     " has versions, and rows belong to one of them; set version, which is ",
                      served->current().version(), " for the current one"));
   }
   const uint64_t version = call.version == 0 ? served->current().version() : call.version;

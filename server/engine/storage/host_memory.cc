@@ -56,8 +56,8 @@ absl::Status HostMemory::CheckRoomForUpdates(int64_t more_bytes, int64_t reserve
     return absl::OkStatus();
   }
   return absl::ResourceExhaustedError(absl::StrCat(
-      "updates take ", update_bytes_.load(), " bytes of memory, this one may need ", more_bytes,
-      " and the next version ", reserved_bytes, ", but only ", free_bytes(), kWayOut));
+      "updates take ", update_bytes_.load(), " bytes of memory, this update may need ", more_bytes,
+      ", and the next version needs ", reserved_bytes, ", but only ", free_bytes(), kWayOut));
 }
 
 absl::StatusOr<TableMemory> HostMemory::Allocate(int64_t bytes) {

@@ -1,4 +1,4 @@
-// Where UpdateRows keeps its rows; docs/reference/files.md gives the format.
+// Folder in which UpdateRows stores its rows; docs/reference/files.md gives the format.
 #pragma once
 
 #include <chrono>

@@ -36,7 +36,8 @@ absl::Status CheckFinished(const TensorFile& file, Holes holes, const KeepOption
   const std::string where = Quote(file.path());
   EMBAG_ASSIGN_OR_RETURN(const InputFile input, Annotate(where, InputFile::Open(file.path())));
   if (input.HasWriter()) {
-    return absl::AbortedError(where + ": a program has it open for writing; let that close it");
+    return absl::AbortedError(
+        where + ": a program has it open for writing; wait until the program has closed it");
   }
   const bool is_old =
       file.stamp().modified() < std::chrono::system_clock::now() - std::chrono::minutes(10);
@@ -48,8 +49,8 @@ absl::Status CheckFinished(const TensorFile& file, Holes holes, const KeepOption
   }
   const std::string message =
       where +
-      ": parts of it were never written, so it may be unfinished; fill it, or if those zeros are "
-      "meant, give it checksums with embag-export";
+      ": parts of it were never written, so it may be unfinished; finish writing it, or if those "
+      "zeros are intended, give it checksums with embag-export";
   if (holes != Holes::kWarn) return absl::DataLossError(message);
   options.load.warn(message);
   return absl::OkStatus();

@@ -316,8 +316,8 @@ void ModelKeeper::CheckContinuation(uint64_t number, Folder& folder) {
           Quote(folder.files.path()), ": it was folded from version ", continues.version,
           " and lacks its ",
           newest == folded + 1 ? "delta " : absl::StrCat("deltas ", folded + 1, " to "), newest,
-          "; remove what it lacks from there and publish it anew for this version, or if this "
-          "version has no deltas of its own, fold again")};
+          "; fold again if this version has no deltas of its own; otherwise remove those deltas "
+          "from the old version, and publish them for this one")};
 }
 
 VersionStates ModelKeeper::States() const {

@@ -41,10 +41,9 @@ absl::Status JobQueue::CheckRoomFor(const Job& job, Backlog elsewhere) const {
   const auto wait = job.arrival - jobs_.front().arrival;
   if (!WouldMissDeadline(wait, job.deadline - job.arrival)) return absl::OkStatus();
   metrics_.shed_for_deadline.Add(1);
-  return OverloadedError(
-      fmt::format("calls wait {} ms and more for a thread, too long for "
-                  "this one's deadline; try again",
-                  wait / std::chrono::milliseconds(1)));
+  return OverloadedError(fmt::format(
+      "calls wait {} ms or more for a thread, too long for this call's deadline; try again",
+      wait / std::chrono::milliseconds(1)));
 }
 
 }  // namespace embag

@@ -79,7 +79,7 @@ absl::Status DiskReader::Read(ReadBatch batch, Waiter waiter, Clock::time_point 
   if (like != lane.jobs.end() && WouldMissDeadline(wait, deadline - job->arrival)) {
     return OverloadedError(
         absl::StrCat("calls wait ", wait / std::chrono::milliseconds(1),
-                     " ms and more for the disk, too long for this one's deadline; try again"));
+                     " ms or more for the disk, too long for this call's deadline; try again"));
   }
 
   waiter.keep_waiting = [this, &lane, &job = *job, wanted = std::move(waiter.keep_waiting)] {
