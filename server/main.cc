@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <chrono>
 #include <memory>
 #include <optional>
 #include <span>

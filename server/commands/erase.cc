@@ -17,6 +17,7 @@
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
 #include "server/engine/load/table_plan.h"
+#include "server/engine/model/key_text.h"
 #include "server/engine/update/erasures.h"
 #include "server/engine/versions/folder_scan.h"
 

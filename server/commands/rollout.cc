@@ -1,6 +1,5 @@
 #include "server/commands/rollout.h"
 
-#include <span>
 #include <string>
 #include <system_error>
 

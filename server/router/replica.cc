@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "common/api/status.h"
 #include "common/base/event.h"
 #include "grpcpp/client_context.h"

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "common/base/annotate.h"
 #include "common/base/quote.h"
 #include "embag/kernels/pool.h"
 #include "embag/kernels/status_macros.h"

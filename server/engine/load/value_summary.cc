@@ -1,6 +1,5 @@
 #include "server/engine/load/value_summary.h"
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>

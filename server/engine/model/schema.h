@@ -17,7 +17,6 @@
 #include "embag/api/results.h"
 #include "embag/kernels/pooling.h"
 #include "embag/kernels/views.h"
-#include "server/engine/model/key_text.h"
 #include "server/engine/model/shard.h"
 #include "server/engine/model/usage.h"
 

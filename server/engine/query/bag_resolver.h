@@ -9,7 +9,6 @@
 
 #include "absl/status/statusor.h"
 #include "embag/kernels/pool.h"
-#include "server/engine/query/plan/calls.h"
 #include "server/engine/query/plan/lookup_plan.h"
 #include "server/engine/storage/table.h"
 

@@ -9,7 +9,6 @@
 #include "common/base/quote.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
-#include "server/engine/query/plan/tensor_plan.h"
 
 namespace embag {
 namespace {

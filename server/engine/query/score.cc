@@ -13,6 +13,7 @@
 #include "embag/kernels/element/row_format.h"
 #include "embag/kernels/score.h"
 #include "embag/kernels/status_macros.h"
+#include "server/engine/model/key_text.h"
 #include "server/engine/query/call_run.h"
 #include "server/engine/query/plan/row_ids.h"
 #include "server/engine/query/plan/score_plan.h"

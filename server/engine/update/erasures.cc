@@ -5,10 +5,8 @@
 
 #include <algorithm>
 #include <tuple>
-#include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "common/base/quote.h"
 #include "common/base/staged_file.h"
 #include "common/formats/safetensors_writer.h"

@@ -9,7 +9,6 @@
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/element/host_device.h"
 #include "embag/kernels/element/row_format.h"
-#include "embag/kernels/status_macros.h"
 
 namespace embag {
 namespace {

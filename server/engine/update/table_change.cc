@@ -1,7 +1,5 @@
 #include "server/engine/update/table_change.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/update/row_encoding.h"

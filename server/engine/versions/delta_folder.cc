@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <span>
 #include <system_error>
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "common/base/annotate.h"
 #include "common/base/quote.h"
 #include "common/formats/input_file.h"
 #include "common/formats/tensor_file.h"

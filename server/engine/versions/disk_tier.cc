@@ -9,7 +9,6 @@
 
 #include "absl/strings/str_format.h"
 #include "common/base/quote.h"
-#include "embag/kernels/status_macros.h"
 #include "server/engine/storage/disk/placement.h"
 #include "server/engine/storage/disk/row_stream.h"
 

@@ -1,6 +1,5 @@
 #include "server/engine/versions/fold.h"
 
-#include <memory>
 #include <string>
 #include <system_error>
 #include <vector>

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <list>
 #include <map>
 #include <span>
 #include <stop_token>

@@ -5,9 +5,7 @@
 #include <string_view>
 #include <variant>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "embag/kernels/context.h"
 #include "server/engine/model/model_status.h"
 #include "server/engine/query/plan/calls.h"
 #include "server/engine/query/plan/limits.h"

@@ -9,7 +9,6 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "embag/kernels/pool.h"
-#include "server/engine/query/plan/calls.h"
 #include "server/engine/query/plan/lookup_plan.h"
 
 namespace embag {

@@ -10,7 +10,6 @@
 
 #include "absl/status/statusor.h"
 #include "server/engine/model/schema.h"
-#include "server/engine/query/plan/calls.h"
 #include "server/engine/query/plan/limits.h"
 #include "server/engine/query/plan/sequence.h"
 

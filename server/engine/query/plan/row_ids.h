@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "server/engine/model/key_text.h"
 #include "server/engine/model/schema.h"
 #include "server/engine/query/plan/calls.h"
 

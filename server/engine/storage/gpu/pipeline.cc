@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "embag/kernels/cuda/pool_pieces.h"
 #include "embag/kernels/cuda/score_pieces.h"
-#include "embag/kernels/shape.h"
 #include "embag/kernels/status_macros.h"
 #include "server/engine/storage/gpu/column_slices.h"
 

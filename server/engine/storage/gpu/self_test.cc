@@ -4,9 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <random>
-#include <span>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
