@@ -38,8 +38,7 @@ class ErasedRowSearch {
         if (name != kErasedFolder) SearchFolder(path);
       } else if (name.starts_with(".embag-export-") || name.ends_with(".partial")) {
         ReportDoubt(absl::AbortedError(Quote(path) + ": it is unfinished"));
-        // macOS makes such files.
-      } else if (HasTensorFileExtension(name) && !name.starts_with("._")) {
+      } else if (HasTensorFileExtension(name) && !name.starts_with("._")) {  // From macOS.
         absl::StatusOr<TensorFile> file = TensorFile::Open(path, limits_);
         file.ok() ? files.push_back(*std::move(file)) : ReportDoubt(file.status());
       }

@@ -93,9 +93,9 @@ class DiskStore final : public RowStore {
   const RowCache::Table keys_;
   const std::shared_ptr<RowStore> patches_;
   int64_t patch_count_ = 0;
-  std::vector<std::byte>
-      zeros_;  // The one patch of all erased rows.
-               // Maps a row's key to 0 for `zeros_`, or else to 1 + the row's number in `patches_`.
+  std::vector<std::byte> zeros_;  // The one patch of all erased rows.
+
+  // Maps a row's key to 0 for `zeros_`, or else to 1 + the row's number in `patches_`.
   std::shared_ptr<KeyIndex> patch_index_;
   Published<KeyIndex> published_patch_index_;
   std::atomic<int64_t> patch_index_bytes_ = 0;
