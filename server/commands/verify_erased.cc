@@ -160,7 +160,7 @@ absl::Status VerifyErased(const ModelSource& model, bool is_named,
   }
   fmt::print("no file in {} holds an erased row{}\n", Quote(model.path),
              state_dir.empty() ? "; if the server has a --state-dir, give that too"
-                               : ", and neither does the state folder");
+                               : ", and nor does the state folder");
   return absl::OkStatus();
 }
 

@@ -120,7 +120,7 @@ TEST_F(NpyReader, RefusesOtherContentsByCause) {
 }
 
 TEST_F(NpyReader, RefusesMalformedHeaders) {
-  ExpectRefused("0.1,0.2,0.3\n", "no .npy file");
+  ExpectRefused("0.1,0.2,0.3\n", "not a .npy file");
   ExpectRefused(RawNpy("{'descr': '<f4', 'shape': ()}"), R"(lacks "fortran_order")");
   ExpectRefused(RawNpy("{'shape': (), 'shape': ()}"), R"(has an extra "shape")");
   ExpectRefused(RawNpy("{'fortran_order': 1}"), "expected True or False");
