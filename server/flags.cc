@@ -282,6 +282,12 @@ void CheckVariables(const CLI::App& app) {
       return EditDistance(name, flag->get_envname());
     };
     if (!name.starts_with("EMBAG_")) continue;
+    for (const CLI::Option* flag : flags) {
+      if (flag->get_envname() == name + "_FILE" && flag->count() == 0) {
+        throw CLI::ValidationError("there is no variable " + name + "; did you mean " + name +
+                                   "_FILE, with the name of a file?");
+      }
+    }
     const CLI::Option& flag = **std::ranges::min_element(flags, {}, distance);
     if (!NamesPath(flag) || distance(&flag) > kMostTypos) continue;
     if (name != flag.get_envname()) {

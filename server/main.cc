@@ -170,7 +170,7 @@ absl::Status Serve(const Flags& flags, const std::stop_source& stop, Parts& part
     spdlog::info("metrics at http://{}/metrics", parts.metrics_server->address());
   }
   if (!flags.rpc.health_listen.empty()) spdlog::info("health at {}", parts.rpc->health_address());
-  spdlog::info("groups of threads: {}; calls that may queue: {}; memory for calls: {:.0f} MB",
+  spdlog::info("thread groups: {}; queue limit: {} calls; memory budget for calls: {:.0f} MB",
                flags.rpc.groups(), flags.rpc.overload.max_queued_calls,
                flags.rpc.overload.max_bytes_in_flight / 1e6);
   spdlog::info("serving at {} with {} threads", parts.rpc->address(), flags.rpc.threads);

@@ -15,7 +15,6 @@ embag_library(cli UNITY
     request_file.cc
     request_pool.cc
     score.cc
-    small_file.cc
     synth.cc
     traffic_file.cc
     update.cc

@@ -12,10 +12,10 @@
 
 #include "client/cli/print.h"
 #include "client/cli/request_file.h"
-#include "client/cli/small_file.h"
 #include "client/cli/traffic_file.h"
 #include "common/base/annotate.h"
 #include "common/base/quote.h"
+#include "common/base/small_file.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"
 #include "fmt/ranges.h"

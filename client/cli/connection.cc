@@ -4,10 +4,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "client/cli/small_file.h"
 #include "common/api/channel.h"
 #include "common/base/annotate.h"
 #include "common/base/quote.h"
+#include "common/base/small_file.h"
 #include "common/base/tokens.h"
 #include "embag/kernels/status_macros.h"
 #include "fmt/format.h"

@@ -52,7 +52,8 @@ void PrintModel(const client::ModelInfo& model) {
                Printable(other.fingerprint));
   }
   for (const client::LoadFailure& failure : model.failures) {
-    fmt::print("FAILED version {}{}: {}\n", failure.version,
+    fmt::print("FAILED{}{}: {}\n",
+               failure.version == 0 ? "" : fmt::format(" version {}", failure.version),
                failure.delta == 0 ? "" : fmt::format(", delta {}", failure.delta),
                Printable(failure.message));
   }

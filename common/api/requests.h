@@ -132,7 +132,7 @@ struct UpdateRowsRequest {
   std::string_view model;
   uint64_t version = 0;  // A model in numbered folders needs it.
   std::vector<RowUpdate> updates;
-  std::optional<uint64_t> if_revision;  // ABORTED unless the version stands at this revision.
+  std::optional<uint64_t> if_revision;  // ABORTED unless the version is at this revision.
 };
 
 }  // namespace embag::api

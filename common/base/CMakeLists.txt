@@ -6,6 +6,7 @@ embag_library(base UNITY
     file_watcher.cc
     list_folder.cc
     quote.cc
+    small_file.cc
     staged_file.cc
     tokens.cc
     usable_cpus.cc

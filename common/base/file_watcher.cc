@@ -1,18 +1,15 @@
 #include "common/base/file_watcher.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <chrono>
 #include <condition_variable>
-#include <cstdio>
-#include <cstring>
 #include <filesystem>
 #include <span>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "common/base/annotate.h"
 #include "common/base/quote.h"
+#include "common/base/small_file.h"
 #include "spdlog/spdlog.h"
 
 namespace embag {
@@ -21,22 +18,6 @@ namespace {
 constexpr auto kWatchInterval = std::chrono::milliseconds(400);
 // A file that keeps changing is loaded after this many polls.
 constexpr int kMaxUnsettledPolls = 4;
-// A bundle of all public certificate authorities is a fifth of this.
-constexpr size_t kMaxWatchedBytes = 1 << 20;
-
-absl::StatusOr<std::string> ReadSmallFile(const std::string& path) {
-  std::FILE* file = std::fopen(path.c_str(), "rbe");
-  if (file == nullptr) return absl::FailedPreconditionError(std::strerror(errno));
-  const absl::Cleanup close_file = [&] { std::fclose(file); };
-  std::string text;
-  char block[4096];
-  while (const size_t bytes = std::fread(block, 1, sizeof block, file)) {
-    text.append(block, bytes);
-    if (text.size() > kMaxWatchedBytes) return absl::InvalidArgumentError("it is over 1 MiB");
-  }
-  if (std::ferror(file) != 0) return absl::FailedPreconditionError(std::strerror(errno));
-  return text;
-}
 
 absl::StatusOr<std::vector<std::string>> ReadAll(std::span<const FileWatcher::File> files) {
   std::vector<std::string> contents;

@@ -139,7 +139,8 @@ void PrintTable(const ordered_json& table) {
   if (number("rows_changed") > 0) fmt::print(" ({:.3g}%)", 100 * number("share_changed"));
   if (!table["mean_distance"].is_null()) {
     fmt::print(
-        "; those moved by {:.3g} on average and {:.3g} at most, with a mean cosine of {:.3g}",
+        "; the changed rows moved by {:.3g} on average and {:.3g} at most, with a mean cosine of "
+        "{:.3g}",
         number("mean_distance"), number("max_distance"), number("mean_cosine"));
   }
   const ordered_json& breaks = table["breaking_change"];

@@ -32,9 +32,7 @@ class RpcServer::Parts {
         admins_(MakeLane(Role::kAdmin, limits, quarter_budget_bytes())) {}
 
   ~Parts() {
-    if (!call_threads_) return;
-    if (readers_.called_since_closed) listener_->CutConnections();
-    listener_->Close();
+    if (call_threads_) listener_->Close();
   }
 
   absl::Status Start(const Backend& backend, Updater& updater) {
@@ -65,7 +63,6 @@ class RpcServer::Parts {
     readers_.closed = admins_.closed = true;
     listener_->health().EndWatches();
     const auto deadline = std::chrono::steady_clock::now() + Seconds(options_.drain_seconds);
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));  // Shows whether calls still come.
     // Polled, so that the end of a call has no one to notify.
     while (std::ranges::any_of(endpoints_, &Endpoint::HasCallsInFlight)) {
       if (std::chrono::steady_clock::now() >= deadline) return false;

@@ -262,7 +262,7 @@ def test_replicas_take_turns(start, replicas):
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
 def test_no_call_fails_when_a_replica_stops_with_a_call_in_flight(start, replicas, stop):
-    leaving, _ = replicas("--shutdown-delay-seconds=5")
+    leaving, _ = replicas()
     caller = start("embag.test:50051", "--plaintext")
     caller.await_both_replicas()
     with ThreadPoolExecutor(1) as background:

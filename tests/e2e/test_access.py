@@ -169,6 +169,13 @@ def test_a_misspelt_variable_does_not_leave_the_server_open(model_file):
     assert "did you mean EMBAG_READER_TOKEN_FILE?" in message
 
 
+@pytest.mark.parametrize("variable", ["EMBAG_READER_TOKEN", "EMBAG_TLS_CERT"])
+def test_a_secret_in_place_of_its_file_does_not_leave_the_server_open(model_file, variable):
+    message = failure_at_start(model_file, env={variable: "hunter2"})
+    assert f"did you mean {variable}_FILE" in message
+    assert "hunter2" not in message
+
+
 @pytest.mark.parametrize(
     "method", [f"{SERVICE}/Lookup", f"{SERVICE}/LookupStream", f"{ADMIN_SERVICE}/UpdateRows"]
 )

@@ -88,7 +88,7 @@ def test_a_call_with_one_bad_update_changes_nothing(tmp_path):
                 server.update(good, bad)
         with refused("INVALID_ARGUMENT", "empty"):
             server.update()
-        with refused("ABORTED", "stands at revision 0"):
+        with refused("ABORTED", "is at revision 0"):
             server.update(good, if_revision=1)
         assert first_row(server) == (0, 0)
         assert server.update(good, if_revision=0).revision == 1

@@ -24,7 +24,7 @@ absl::StatusOr<TableChange> CheckUpdate(const RowUpdateCall& update, const Table
   if (update.erase && table.settings.id_mapping) {
     return absl::FailedPreconditionError(
         "its id_mapping gives many ids the same row, so an erase would zero that row for all of "
-        "them; set the row to zeros if that is meant");
+        "them; set the row to zeros if you intend that");
   }
   std::vector<int64_t> hashes(RoomFor(table, RowsOf(update)));
   EMBAG_ASSIGN_OR_RETURN(TableChange change,

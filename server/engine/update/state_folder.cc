@@ -166,7 +166,7 @@ absl::StatusOr<StateFolder::Place> StateFolder::Find(const Model& model,
       continue;
     }
     return absl::FailedPreconditionError(absl::StrCat(
-        Quote(log->folder()), " holds updates of these contents under the name ",
+        Quote(log->folder()), " holds updates for this model under the name ",
         Quote(log->model_name()), ", not ", Quote(model.name()),
         "; give the model that name as NAME=PATH, or remove that folder to drop them"));
   }
@@ -186,7 +186,7 @@ absl::Status StateFolder::CheckNumber(const Model& model,
         continue;
       }
       status = absl::FailedPreconditionError(absl::StrCat(
-          Quote(log->folder()), " holds updates of these contents as version ", member.version,
+          Quote(log->folder()), " holds updates for this model as version ", member.version,
           ", not ", model.version(),
           "; serve them in a folder of that number, or remove that folder to drop the updates"));
     }

@@ -343,8 +343,7 @@ absl::StatusOr<uint64_t> UpdateLog::Update(const Model& model, uint64_t version,
   const uint64_t before = head.position - member->start;
   if (request.if_revision && *request.if_revision != before) {
     return absl::AbortedError(absl::StrCat("if_revision is ", *request.if_revision,
-                                           ", but version ", version, " stands at revision ",
-                                           before));
+                                           ", but version ", version, " is at revision ", before));
   }
   EMBAG_RETURN_IF_ERROR(ApplyLocked(followers_, std::move(request.changes), request.keep_waiting,
                                     std::chrono::system_clock::now()));

@@ -45,7 +45,7 @@ absl::Status Fold(const ModelSource& source, KeepOptions options,
         options.state == nullptr
             ? which + " has no delta files to fold; give the server's --state-dir, if it has one"
             : "--state-dir holds no updates for " + which +
-                  "; give the [NAME=]PATH that the server was given");
+                  "; if the server has some, give the [NAME=]PATH that the server was given");
   }
 
   std::vector<std::filesystem::path> sources = version->files_read();

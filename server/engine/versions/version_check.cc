@@ -257,7 +257,7 @@ absl::Status VersionChecker::Check(const Subject& subject, Outline& outline) {
   if (objection.empty()) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat(Quote(subject.path), " is held back: ", objection,
-                   "; if that is meant, use embag promote --accept-changes, or put a file named ",
+                   "; if you intend that, use embag promote --accept-changes, or put a file named ",
                    kAcceptedFile, " in its folder"));
 }
 

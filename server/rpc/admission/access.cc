@@ -30,7 +30,7 @@ absl::Status Access::Check(Role role, std::string_view authorization) const {
   }
   return absl::UnauthenticatedError(absl::StrCat(
       authorization.empty() ? "the call has no token" : "the call's token is wrong",
-      "; send the metadata \"authorization: Bearer TOKEN\" with a token from the server's ",
+      "; send the metadata `authorization: Bearer TOKEN` with a token from the server's ",
       role == Role::kAdmin ? kAdminTokenFlag : kReaderTokenFlag));
 }
 

@@ -131,10 +131,7 @@ class Call : Runnable, Refusable, RawCall, Reservation::Holder {
 
   absl::Status Admit(int64_t bytes) {
     EMBAG_RETURN_IF_ERROR(CheckAccess());  // A token may be revoked while its request is awaited.
-    if (lane().closed) {
-      lane().called_since_closed = true;
-      return absl::UnavailableError("the server is stopping; try another replica");
-    }
+    if (lane().closed) return absl::UnavailableError("the server is stopping; try another replica");
     EMBAG_RETURN_IF_ERROR(caller_.Check());
     EMBAG_RETURN_IF_ERROR(lane().limits.CheckRequestBytes(bytes));
     return memory_->Grow(bytes);

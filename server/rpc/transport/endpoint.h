@@ -65,7 +65,6 @@ struct Lane {
   const CallLog log;
   bool calls_sleep = false;  // As RpcOptions::waiting_calls.
   std::atomic<bool> closed = false;
-  std::atomic<bool> called_since_closed = false;
 };
 
 struct Endpoint {

@@ -1,7 +1,9 @@
 #include "server/rpc/transport/listener.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cmath>
@@ -106,6 +108,7 @@ absl::Status Listener::Open(const Options& options) {
     if (refuses_) {
       close(socket);
     } else {
+      sockets_[socket] = IdOf(socket);
       Connections::NewConnectionParameters connection{.listener_fd = listening, .fd = socket};
       connections->HandleNewConnection(&connection);
     }
@@ -114,9 +117,14 @@ absl::Status Listener::Open(const Options& options) {
   return absl::OkStatus();
 }
 
-void Listener::CutConnections() {
-  std::this_thread::sleep_for(kGoodbye);
-  DropConnections();
+Listener::SocketId Listener::IdOf(int descriptor) {
+  struct stat info {};
+  return fstat(descriptor, &info) == 0 ? SocketId{info.st_dev, info.st_ino} : SocketId{};
+}
+
+// gRPC does not say when it closes a socket, but the descriptor then names another file or none.
+bool Listener::HasConnections() const {
+  return std::ranges::any_of(sockets_, [](const auto& s) { return IdOf(s.first) == s.second; });
 }
 
 void Listener::DropConnections() {
@@ -126,6 +134,9 @@ void Listener::DropConnections() {
 void Listener::Close() {
   acceptor_.Close();
   health_.EndWatches();
+  // Shutdown alone would end a call that crosses its GOAWAY as CANCELLED, which no client retries.
+  if (HasConnections()) std::this_thread::sleep_for(kGoodbye);
+  DropConnections();
   server_->Shutdown(std::chrono::system_clock::now() + kGoodbye);
   for (EventLoop& loop : loops_) loop.Stop();
 }

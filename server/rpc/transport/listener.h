@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "common/base/acceptor.h"
 #include "grpcpp/security/server_credentials.h"
@@ -38,14 +39,12 @@ class Listener {
 
   // After a failure nothing is left to close.
   absl::Status Open(const Options& options);
-  // Call it before Close if callers are still sending. A call that races with Close's GOAWAY ends
-  // as CANCELLED, which no client retries. A call on a cut connection ends as UNAVAILABLE.
-  void CutConnections();
   // Ends all connections and their calls at once. Thread-safe, also before Open.
   void DropConnections();
   // While set, new connections are closed at once. Thread-safe, also before Open.
   void RefuseConnections(bool refuse) { refuses_ = refuse; }
-  // Closes the connections, and waits until every call has ended.
+  // Closes the connections, and waits until every call has ended. A call that arrives meanwhile
+  // ends as UNAVAILABLE.
   void Close();
 
   // Includes the port that was picked.
@@ -54,12 +53,20 @@ class Listener {
   std::deque<EventLoop>& loops() { return loops_; }
 
  private:
+  using SocketId = std::pair<uint64_t, uint64_t>;  // Device and inode.
+
+  static SocketId IdOf(int descriptor);
+  bool HasConnections() const;
+
   HealthService health_;
   std::shared_ptr<grpc::ServerCredentials> credentials_;
   std::deque<EventLoop> loops_;
   std::unique_ptr<grpc::Server> server_;
   std::atomic<bool> is_open_ = false;
   std::atomic<bool> refuses_ = false;
+  // The last socket that gRPC was given under each descriptor. Only the acceptor's thread uses it,
+  // until that has ended.
+  absl::flat_hash_map<int, SocketId> sockets_;
   Acceptor acceptor_;
 };
 

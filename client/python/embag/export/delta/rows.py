@@ -77,7 +77,7 @@ def changes(
             if "id_mapping" in old.settings and len(keys.ids):
                 raise ExportError(
                     "it has an id_mapping, so erasing an id would zero every id that shares its "
-                    "row; if that is meant, set the row to zeros"
+                    "row; if you intend that, set the row to zeros"
                 )
             erased[name] = np.union1d(erased.get(name, NO_IDS), checked_ids(keys, old))
     result = {name: Change(ids, NO_IDS, None) for name, ids in erased.items()}

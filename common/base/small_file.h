@@ -4,9 +4,9 @@
 
 #include "absl/status/statusor.h"
 
-namespace embag::cli {
+namespace embag {
 
-// All of a file or a pipe of up to 1 MiB. The caller adds its name to an error.
+// Reads all of a file or a pipe of up to 1 MiB. The caller adds its name to an error.
 absl::StatusOr<std::string> ReadSmallFile(const std::string& path);
 
-}  // namespace embag::cli
+}  // namespace embag
