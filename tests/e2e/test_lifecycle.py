@@ -16,6 +16,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from tests.support.cluster import kill
+from tests.support.fakes import slow_link_to
 from tests.support.processes import running
 from tests.support.server import (
     HEALTH_SERVICE,
@@ -126,6 +127,23 @@ def test_sigterm_finishes_the_calls_in_flight_and_refuses_new_ones(serve_tables)
     assert refusal.code() == grpc.StatusCode.UNAVAILABLE
     assert call.result().embeddings[0].data == np.full(1 << 18, 8000, np.float32).tobytes()
     assert server.process.wait(PATIENCE_SECONDS) == 0
+
+
+def test_a_first_call_that_crosses_the_servers_goodbye_may_be_retried(serve, model_file):
+    server = serve(model_file)
+    host, port = server.address.split(":")
+
+    def has_closed_its_port():
+        with socket.socket() as probe:
+            return probe.connect_ex((host, int(port))) != 0
+
+    with slow_link_to((host, port)) as (address, delay), connect(address) as channel:
+        stub(channel, SERVICE).ListModels(pb.ListModelsRequest())
+        server.process.terminate()
+        delay()
+        wait_for(has_closed_its_port)
+        with refused("UNAVAILABLE"):
+            stub(channel, SERVICE).ListModels(pb.ListModelsRequest(), timeout=PATIENCE_SECONDS)
 
 
 def test_an_endless_call_holds_up_neither_health_nor_the_exit(serve_tables):

@@ -1,11 +1,13 @@
 """gRPC servers in the test's own process, for what the real server does not do on demand."""
 
 import contextlib
+import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
-from tests.support.server import SERVICE
+from tests.support.server import PATIENCE_SECONDS, SERVICE
 
 
 @contextlib.contextmanager
@@ -47,3 +49,33 @@ def proxy_to(server, **hooks):
             return grpc.unary_unary_rpc_method_handler(forward)
 
     return _serving(Handler())
+
+
+@contextlib.contextmanager
+def slow_link_to(target):
+    """Gives the address of a relay for one connection to (host, port), and a function.
+
+    After that function is called, the server's bytes wait until the caller has sent some.
+    """
+    flowing = threading.Event()
+    flowing.set()
+
+    def copy(source, to, before_send, after_send):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                before_send()
+                to.sendall(data)
+                after_send()
+        after_send()
+        with contextlib.suppress(OSError):
+            to.shutdown(socket.SHUT_RDWR)
+
+    def relay(listener):
+        with listener.accept()[0] as near, socket.create_connection(target) as far:
+            threads.submit(copy, far, near, flowing.wait, lambda: None)
+            copy(near, far, lambda: None, flowing.set)
+
+    with ThreadPoolExecutor(2) as threads, socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE_SECONDS)
+        threads.submit(relay, listener)
+        yield f"127.0.0.1:{listener.getsockname()[1]}", flowing.clear
