@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(embag VERSION 0.1.0 LANGUAGES C CXX)
+project(embag VERSION 0.2.0 LANGUAGES C CXX)
 
 option(EMBAG_BUILD_TESTS "Build the tests and benchmarks" OFF)
 option(EMBAG_KERNELS_ONLY "Build the kernel library alone, which needs no gRPC" OFF)

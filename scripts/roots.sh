@@ -25,14 +25,14 @@ connect_root() {
 }
 
 # run_in_root FOLDER COMMAND... runs COMMAND in the root. If this machine has the tests' ../shared
-# folder, COMMAND can read it at /work/shared. All mounts end with COMMAND.
+# folder, COMMAND can read it at /src/shared. All mounts end with COMMAND.
 run_in_root() {
   # The root is mounted on itself so that /proc/self/mountinfo lists it.
   # shellcheck disable=SC2016  # The inner shell expands these.
   unshare --mount bash -ec '
     mount --bind "$1" "$1"
     for folder in /dev /proc /sys; do mount --rbind "$folder" "$1$folder"; done
-    [[ ! -d $2 ]] || mount --bind --read-only -o X-mount.mkdir "$2" "$1/work/shared"
+    [[ ! -d $2 ]] || mount --bind --read-only -o X-mount.mkdir "$2" "$1/src/shared"
     exec chroot "$1" env -u EMBAG_BUILD_DIR -u TMPDIR HOME=/root LANG=C.UTF-8 \
       PATH=/usr/local/bin:/usr/sbin:/usr/bin "${@:3}"' bash "$1" "$(realpath -m ../shared)" "${@:2}"
 }

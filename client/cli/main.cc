@@ -144,7 +144,7 @@ void Declare(Arguments& add, GatherNDOptions& options) {
   add.Integers("--shape", options.shape,
                "The shape of the indices; default: [number of tuples, tuple length]");
   add.Integer("--batch-dims", options.batch_dims, 0, INT32_MAX,
-              "How many leading dimensions the table and the indices share");
+              "How many leading dimensions the table and the indices share; default: 0");
 }
 
 void Declare(Arguments& add, ReduceOptions& options) {
@@ -213,7 +213,7 @@ void Declare(Arguments& add, SynthOptions& options) {
              "How rows are stored; default: plain");
   add.Integer("--width", options.layout.width, 1, kMaxSynthWidth, "The number of columns")
       ->default_val(options.layout.width);
-  add.Integer("--seed", options.seed, 0, INT64_MAX, "The seed for the random values");
+  add.Integer("--seed", options.seed, 0, INT64_MAX, "The seed for the random values; default: 0");
 }
 
 void Declare(Arguments& add, BenchOptions& options) {
@@ -229,16 +229,16 @@ void Declare(Arguments& add, BenchOptions& options) {
       "--batch", options.batch, 1, kMaxIdsPerRequest,
       "Samples per call; default: " + std::to_string(kDefaultBatch) + ", or 1 with --traffic");
   add.Integer("--bag-size", traffic.bag_size, 1, kMaxIdsPerRequest,
-              "Ids per bag; default: the DLRM-DCNv2 sizes for a model from `embag synth`, else " +
-                  std::to_string(kDefaultBagSize));
+              "Ids per bag; default: " + std::to_string(kDefaultBagSize) +
+                  ", or the DLRM-DCNv2 sizes for a model from `embag synth`");
   add.Number("--zipf", traffic.zipf_exponent, kMinZipfExponent, kMaxZipfExponent,
              "Draw ids by Zipf's law with this exponent, not uniformly");
   add.Number("--miss-rate", traffic.miss_rate, 0, 1,
-             "The fraction of ids that are not in the tables");
+             "The fraction of ids that are not in the tables; default: 0");
   add.Choice("--pooling", traffic.pooling, kAllPoolings,
              "How to combine a bag's rows; default: each table's pooling, else sum");
   add.Choice("--output-dtype", traffic.output_dtype, kFloatTypes, "The type of the results");
-  add.Integer("--seed", traffic.seed, 0, INT64_MAX, "The seed for the random ids");
+  add.Integer("--seed", traffic.seed, 0, INT64_MAX, "The seed for the random ids; default: 0");
 
   LoadOptions& load = options.load;
   add.Seconds("--duration", load.duration, kShortestSeconds, "How long to measure");

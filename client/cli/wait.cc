@@ -94,7 +94,8 @@ class Waiter {
   bool expired() const { return countdown_.expired(); }
 
   // Returns the number of replicas if all are ready. A name's IPv4 and IPv6 addresses are assumed
-  // to belong to the same servers, so it is enough that those of one family are ready.
+  // to belong to the same servers, so it is enough that those of one family are ready, if no
+  // other family has more addresses.
   absl::StatusOr<size_t> AskAll() {
     EMBAG_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, FindReplicas());
     std::map<std::string, std::vector<std::string>> by_family;

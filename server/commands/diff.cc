@@ -19,7 +19,7 @@ namespace {
 
 using nlohmann::ordered_json;
 
-// How far the rows that both tables have moved.
+// How far the rows that are in both tables have moved.
 struct Movement {
   void Add(std::span<const double> before, std::span<const double> after) {
     double squares = 0;

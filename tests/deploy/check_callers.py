@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from tests.support.certificates import make_authority
+from tests.support.cluster import hung
 from tests.support.server import (
     ADMIN_SERVICE,
     PATIENCE_SECONDS,
@@ -169,25 +170,11 @@ def faulty_server(handlers):
         server.stop(None)
 
 
-@contextlib.contextmanager
-def frozen(server):
-    server.process.send_signal(signal.SIGSTOP)
-    try:
-        os.waitpid(server.process.pid, os.WUNTRACED)
-        yield
-    finally:
-        server.process.send_signal(signal.SIGCONT)
-
-
 def unread_bytes(server):
     """What has reached the server's sockets and waits to be read."""
     command = ["ss", "--no-header", "--tcp", "state", "established", "src", server.address]
     sockets = subprocess.check_output(command, text=True).splitlines()
     return sum(int(socket.split()[0]) for socket in sockets)
-
-
-def lookups(server, code):
-    return server.metric("embag_requests_total", method="Lookup", code=code)
 
 
 # Requests and tensors.
@@ -248,7 +235,7 @@ def test_data_that_contradicts_its_shape_is_refused(start):
 def test_each_call_has_a_deadline_of_its_own(start, server):
     caller = start(server.address, "--plaintext", "--timeout-ms=1000")
     wait_for(lambda: caller.call([0]).startswith("vectors"))
-    with frozen(server):
+    with hung(server):
         assert says(caller.call([0]), "DEADLINE_EXCEEDED")
     wait_for(lambda: caller.call([0]).startswith("vectors"))
 
@@ -266,7 +253,7 @@ def test_no_call_fails_when_a_replica_stops_with_a_call_in_flight(start, replica
     caller = start("embag.test:50051", "--plaintext")
     caller.await_both_replicas()
     with ThreadPoolExecutor(1) as background:
-        with frozen(leaving):
+        with hung(leaving):
             calls = background.submit(lambda: [caller.vectors([0] * 1000) for _ in range(20)])
             wait_for(lambda: unread_bytes(leaving) >= 8000)
             leaving.process.send_signal(stop)
@@ -288,7 +275,7 @@ def test_keepalive_moves_a_call_away_from_a_frozen_replica(start, replicas):
     first, _ = replicas()
     caller = start("embag.test:50051", "--plaintext", "--timeout-ms=60000")
     caller.await_both_replicas()
-    with frozen(first):
+    with hung(first):
         assert [caller.replica(), caller.replica()] == [1, 1]
 
 
@@ -312,11 +299,13 @@ def test_a_replica_that_reports_not_serving_gets_no_calls(start, replicas, langu
 def test_unavailable_is_retried_on_the_other_replica(start, replicas, ids):
     behind, _ = replicas()
     caller = start("embag.test:50051", "--plaintext", "--version=2")
-    wait_for(lambda: caller.call([0]).startswith("vectors") and lookups(behind, "UNAVAILABLE"))
-    refused = lookups(behind, "UNAVAILABLE")
+    wait_for(
+        lambda: caller.call([0]).startswith("vectors") and behind.answered("Lookup", "UNAVAILABLE")
+    )
+    refused = behind.answered("Lookup", "UNAVAILABLE")
     for _ in range(4):
         assert caller.vectors([0] * ids).all()
-    assert lookups(behind, "UNAVAILABLE") > refused
+    assert behind.answered("Lookup", "UNAVAILABLE") > refused
 
 
 def test_a_call_over_a_limit_is_not_retried(start, model):
@@ -324,7 +313,7 @@ def test_a_call_over_a_limit_is_not_retried(start, model):
         line = start(server.address, "--plaintext").call([0], [1])
         assert says(line, "RESOURCE_EXHAUSTED"), line
         assert "--max-reply-bytes" in line
-        assert lookups(server, "RESOURCE_EXHAUSTED") == 1
+        assert server.answered("Lookup", "RESOURCE_EXHAUSTED") == 1
 
 
 def test_updates_and_streams_are_not_retried(language):

@@ -19,6 +19,11 @@ def project_files():
     ignored = GitIgnoreSpec.from_lines([".git", *(ROOT / ".gitignore").read_text().splitlines()])
     found = []
     for folder, subfolders, names in os.walk(ROOT):
+        if {"pyvenv.cfg", "CMakeCache.txt", ".cache"} & {*names, *subfolders} and folder != str(
+            ROOT
+        ):
+            subfolders.clear()  # A user's own environment, build folder or downloaded model.
+            continue
         here = Path(folder).relative_to(ROOT)
         subfolders[:] = [name for name in subfolders if not ignored.match_file(f"{here / name}/")]
         found += [ROOT / here / name for name in names if not ignored.match_file(here / name)]

@@ -84,6 +84,8 @@ def differences(documented, printed):
             found.append(f"{flag} is in no table")
         elif default is not None and not states(documented[flag], default):
             found.append(f"{flag} defaults to {default}, not to {documented[flag]!r}")
+        elif default is None and documented[flag].isdigit():
+            found.append(f"{flag} has no default in --help")
     return found
 
 
@@ -115,7 +117,8 @@ def unknown_flags(markdown):
     code = "\n".join(re.findall(r"(?s)```\w*\n(.*?)```", markdown)).replace("\\\n", " ")
     code = re.sub(r"""'[^'\n]*'|"[^"\n]*"|(?<!\S)#.*""", "", code)  # Quoted text and comments.
     commands = re.findall(
-        r"(?:^|[|;&(]) *(?:\$ )?(?:\w+=\S* +)*(?:(?:sudo|numactl|timeout)(?: +-u +\S+| +[-\d]\S*)* +)?"
+        r"(?:^|[|;&(]) *(?:\$ )?(?:\w+=\S* +)*"
+        r"(?:(?:sudo|numactl|timeout)(?: +-u +\S+| +[-\d]\S*)* +)?"
         r"(?:\S*/)?(embag(?:-server|-export)?) ([^|;&)\n]*)",
         code,
         re.MULTILINE,

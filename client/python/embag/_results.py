@@ -64,8 +64,8 @@ class TableInfo:
     keyed: bool
     key_type: Literal["int", "text"] | None
     id_mapping: Literal["mod", "mod_unsigned", "farmhash"] | None
-    pooling_unknown: bool  # If true, a feature with more than one id in a bag must name a pooling.
-    hash_mask: str | None  # With "farmhash": the only key that maps to row 0.
+    pooling_unknown: bool = False  # If true, a feature with bags of several ids must name one.
+    hash_mask: str | None = None  # With "farmhash": the only key that maps to row 0.
 
 
 @dataclass(frozen=True)
@@ -111,10 +111,10 @@ class ModelInfo:
     revision: int
     fingerprint: str
     tables: Mapping[str, TableInfo]
-    versions: tuple[VersionInfo, ...]  # One for each of `loaded_versions`.
-    failures: tuple[LoadFailure, ...]
-    shard: ShardInfo | None
-    features: Mapping[str, FeatureInfo]
+    versions: tuple[VersionInfo, ...] = ()  # One for each of `loaded_versions`.
+    failures: tuple[LoadFailure, ...] = ()
+    shard: ShardInfo | None = None
+    features: Mapping[str, FeatureInfo] = field(default_factory=dict)
 
 
 def decode_tensor(tensor: Message) -> Array:

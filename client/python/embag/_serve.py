@@ -97,7 +97,8 @@ class Server:
                 return
             if hasattr(self, "client"):
                 self.client.close()
-            with self._pipe, contextlib.suppress(BrokenPipeError, subprocess.TimeoutExpired):
+            ignored = BrokenPipeError, subprocess.TimeoutExpired
+            with contextlib.closing(self._pipe), contextlib.suppress(*ignored):
                 if not self._pipe.closed and self._process.poll() is None:
                     self._pipe.write(b"\n")
                     self._process.wait(timeout)

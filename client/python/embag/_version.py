@@ -1,1 +1,1 @@
-__version__ = "0.1.0"  # As in CMakeLists.txt.
+__version__ = "0.2.0"  # As in CMakeLists.txt.

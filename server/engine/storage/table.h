@@ -25,8 +25,8 @@ struct Table {
   // Fills `addresses`, with &kNoRow for each id that the table lacks. Returns whether it has all.
   bool FindRows(std::span<const int64_t> ids, std::span<RowAddress> addresses) const;
 
-  // The row count that callers see: a dense table's rows on all shards, or the keys that this one
-  // holds.
+  // The row count that callers see: a dense table's rows on all shards, or the keys that a keyed
+  // table holds on this server.
   int64_t ListedRows() const { return schema->keyed ? rows : schema->rows(); }
   TableStatus Status() const;
 

@@ -260,3 +260,16 @@ sys.stdin.read()
         assert process.stdout.readline() == "[[6. 8.]]\n"
         assert os.getpgid(server_id(model)) != process.pid
         assert process.communicate()[0] == ""
+
+
+def test_a_stop_that_was_interrupted_can_be_finished(model, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    server = embag.serve(model)
+    with monkeypatch.context() as patch:
+        patch.setattr(subprocess.Popen, "wait", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            server.stop()
+    server.stop()
+    assert "serving at" in server.log

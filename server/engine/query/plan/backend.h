@@ -36,8 +36,8 @@ class Backend {
   const Limits& limits() const { return limits_; }
 
   // A Lookup has one output for each feature, or one in all under `concat`. A ReduceRows has one
-  // for
-  // each reduction. A Score has none, since the Answer holds its scores. The other calls have one.
+  // for each reduction. A Score has none, since the Answer holds its scores. The other calls have
+  // one.
   virtual void Run(AnyCall call, const Caller& caller, Responder& responder) const = 0;
 
  private:
