@@ -123,7 +123,7 @@ def test_a_token_leaves_the_machine_in_plaintext_only_if_allowed(
         (None, "No such file"),
         (b"\r\n", "no token"),
         ("s3cret".encode("utf-16"), "visible ASCII"),
-        (b"s3cret" * 200_000, "1048576 bytes"),
+        (b"s3cret" * 200_000, "over 1 MiB"),
     ],
     ids=["absent", "blank", "utf-16", "long"],
 )

@@ -267,7 +267,7 @@ def test_a_checkpoint_is_pointed_to_the_exporter(tmp_path):
 
 def test_the_queue_grows_with_the_threads_unless_it_is_set(serve, model_file):
     assert "thread groups: 3; queue limit: 2560 calls;" in serve("--threads=10", model_file).log
-    assert "may queue: 7;" in serve("--threads=10", "--max-queued-calls=7", model_file).log
+    assert "queue limit: 7 calls;" in serve("--threads=10", "--max-queued-calls=7", model_file).log
 
 
 def test_flags_are_read_from_the_environment_too(serve, model_file):
