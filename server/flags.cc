@@ -284,8 +284,8 @@ void CheckVariables(const CLI::App& app) {
     if (!name.starts_with("EMBAG_")) continue;
     for (const CLI::Option* flag : flags) {
       if (flag->get_envname() == name + "_FILE" && flag->count() == 0) {
-        throw CLI::ValidationError("there is no variable " + name + "; did you mean " + name +
-                                   "_FILE, with the name of a file?");
+        throw CLI::ValidationError(fmt::format(
+            "there is no variable {0}; did you mean {0}_FILE, with the name of a file?", name));
       }
     }
     const CLI::Option& flag = **std::ranges::min_element(flags, {}, distance);
