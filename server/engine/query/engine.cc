@@ -103,7 +103,9 @@ void Engine::WaitForDisk(const std::shared_ptr<Running>& call) const {
                 .bytes = 1 + 2 * caller.record.request_bytes + call->fetch.bytes()};
   const bool streams = call->fetch.must_stream();
   waiter.then = [this, call, streams](absl::Status status) {
-    auto finish = [this, call, status = std::move(status)] { FinishAfterWait(*call, status); };
+    auto finish = [this, call, status = std::move(status)]() mutable {
+      FinishAfterWait(*call, std::move(status));
+    };
     streams ? finish() : call->responder.Resume(std::move(finish));  // A stream has its own thread.
   };
   absl::Status waits = streams ? disk.streaming.Run(std::move(waiter))
