@@ -1,6 +1,5 @@
 """The Go and Java callers. scripts/check-examples builds them, and then runs this file."""
 
-import contextlib
 import os
 import re
 import signal
@@ -14,6 +13,7 @@ import pytest
 
 from tests.support.certificates import make_authority
 from tests.support.cluster import hung
+from tests.support.fakes import serving
 from tests.support.server import (
     ADMIN_SERVICE,
     PATIENCE_SECONDS,
@@ -154,20 +154,14 @@ def replicas(network, publish, tmp_path):
     return replicas
 
 
-@contextlib.contextmanager
 def faulty_server(handlers):
-    """Yields the address of a server that gives replies which embag never would."""
-    server = grpc.server(ThreadPoolExecutor(1))
-    for (service, method), handler in handlers.items():
-        server.add_generic_rpc_handlers(
-            [grpc.method_handlers_generic_handler(service, {method: handler})]
+    """A context with the address of a server that gives replies which embag never would."""
+    return serving(
+        *(
+            grpc.method_handlers_generic_handler(service, {method: handler})
+            for (service, method), handler in handlers.items()
         )
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    try:
-        yield f"127.0.0.1:{port}"
-    finally:
-        server.stop(None)
+    )
 
 
 def unread_bytes(server):

@@ -11,9 +11,10 @@ from tests.support.server import PATIENCE_SECONDS, SERVICE
 
 
 @contextlib.contextmanager
-def _serving(handler):
+def serving(*handlers):
+    """Yields the address of a server with these generic handlers."""
     with ThreadPoolExecutor(128) as threads:
-        server = grpc.server(threads, [handler])
+        server = grpc.server(threads, handlers)
         port = server.add_insecure_port("127.0.0.1:0")
         server.start()
         try:
@@ -30,7 +31,7 @@ def fake_server(service=SERVICE, **methods):
         else grpc.unary_unary_rpc_method_handler(method)
         for name, method in methods.items()
     }
-    return _serving(grpc.method_handlers_generic_handler(service, handlers))
+    return serving(grpc.method_handlers_generic_handler(service, handlers))
 
 
 def proxy_to(server, **hooks):
@@ -48,7 +49,7 @@ def proxy_to(server, **hooks):
 
             return grpc.unary_unary_rpc_method_handler(forward)
 
-    return _serving(Handler())
+    return serving(Handler())
 
 
 @contextlib.contextmanager

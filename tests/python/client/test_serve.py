@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import embag
+from tests.support.processes import running
 from tests.support.server import SERVER, wait_for, write_model
 from tests.support.wire import ROOT
 
@@ -66,22 +67,18 @@ def look_up(client):
     return client.lookup(FEATURES).embeddings[0].tolist()
 
 
-@contextlib.contextmanager
 def python(model, code):
-    """Yields a Python process, in a group of its own, that calls serve and then runs `code`."""
-    with subprocess.Popen(
-        [sys.executable, "-W", "error::ResourceWarning", "-c", PRELUDE + code, model],
+    """A context with a Python process, in a group of its own, that calls serve and runs `code`."""
+    command = sys.executable, "-W", "error::ResourceWarning", "-c", PRELUDE + code, model
+    return running(
+        *command,
         env=os.environ | {"PYTHONPATH": str(ROOT / "client/python")},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    )
 
 
 def test_serves_inside_a_with_block_and_stops_gracefully_after_it(model):
